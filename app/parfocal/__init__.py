@@ -1,0 +1,1 @@
+"""Search pathology slide archives by appearance."""

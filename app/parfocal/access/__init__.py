@@ -1,0 +1,1 @@
+"""Keys, sessions, single sign-on, roles and the audit trail."""

@@ -1,0 +1,1 @@
+"""Slides, metadata, bags, generations, and the live index that follows them."""

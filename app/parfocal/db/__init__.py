@@ -1,0 +1,1 @@
+"""Tables, sessions, the change log and the event outbox."""

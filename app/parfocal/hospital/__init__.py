@@ -1,0 +1,1 @@
+"""DICOMweb, cases and webhooks."""

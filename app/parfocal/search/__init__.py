@@ -1,0 +1,1 @@
+"""Bags to rankings: indexes, kernels, fusion, votes and evaluation. No database, no web."""

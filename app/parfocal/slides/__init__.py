@@ -1,0 +1,1 @@
+"""Files to pixels: readers, scale, tissue and the patch plan. No database, no web."""

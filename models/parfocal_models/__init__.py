@@ -1,0 +1,1 @@
+"""Arrays in, arrays out: encoders, hashing, the learned metric, classifiers and training."""

@@ -1,0 +1,1 @@
+"""What jobs do, and the Celery app and embedded runner that call it."""
