@@ -1,0 +1,102 @@
+"""Entries as named arrays, the form in which they are searched, merged and written to disk.
+
+A plain column has one row per slide, zero where the slide has no value. A ragged column holds every slide's rows
+end to end, and has a plain companion that counts them.
+"""
+
+import json
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import islice
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from xxhash import xxh3_64_intdigest
+
+from parfocal.search.entries import Descriptor, Entry
+
+Columns = dict[str, NDArray[Any]]
+Rows = NDArray[np.int64]
+
+KEYS, FINGERPRINTS, LABELS, LEARNED = "keys", "fingerprints", "labels", "learned"
+CHUNK_SLIDES = 1024
+_COUNT = "count."
+
+
+def medians_column(magnification: int) -> str:
+    return f"medians.{magnification}"
+
+
+def codes_column(magnification: int) -> str:
+    return f"codes.{magnification}"
+
+
+def label_column(field: str) -> str:
+    return f"label.{field}"
+
+
+def count_column(ragged: str) -> str:
+    return _COUNT + ragged
+
+
+def label_id(value: str | None) -> int:
+    """Labels are compared by 64-bit digest, so that segments need no shared vocabulary. Blank is 0."""
+    return xxh3_64_intdigest(value.encode(errors="surrogatepass")) if value else 0
+
+
+def descriptor_columns(descriptor: Descriptor) -> Columns:
+    """One slide's rows of each ragged column."""
+    vectors = {medians_column(magnification): median for magnification, median in descriptor.medians.items()}
+    if descriptor.learned is not None:
+        vectors[LEARNED] = descriptor.learned
+    columns: Columns = {name: np.ascontiguousarray(vector, np.float32)[None] for name, vector in vectors.items()}
+    for magnification, codes in descriptor.codes.items():
+        if len(codes):
+            columns[codes_column(magnification)] = np.ascontiguousarray(codes, np.uint8)
+    return columns
+
+
+def pack(entries: Sequence[Entry]) -> Columns:
+    columns: Columns = {
+        KEYS: np.array([entry.key for entry in entries], np.int64),
+        FINGERPRINTS: np.array([int(entry.fingerprint[:16].ljust(16, "0"), 16) for entry in entries], np.uint64),
+    }
+    for field in {field for entry in entries for field in entry.labels}:
+        columns[label_column(field)] = np.array([label_id(entry.labels.get(field)) for entry in entries], np.uint64)
+    ragged = [
+        descriptor_columns(entry.descriptor) | {LABELS: np.frombuffer(json.dumps(dict(entry.labels)).encode(), "u1")}
+        for entry in entries
+    ]
+    for name in {name for parts in ragged for name in parts}:
+        columns[name] = np.concatenate([parts[name] for parts in ragged if name in parts])
+        columns[count_column(name)] = np.array([len(parts.get(name, ())) for parts in ragged], np.int32)
+    return columns
+
+
+def packed_chunks(entries: Iterable[Entry]) -> Iterator[Columns]:
+    stream = iter(entries)
+    while chunk := list(islice(stream, CHUNK_SLIDES)):
+        yield pack(chunk)
+
+
+def aligned(chunks: Iterable[Columns]) -> Iterator[tuple[str, NDArray[Any]]]:
+    """Pieces to append to each named column, with zeros wherever a chunk lacks a plain column that another has."""
+    slides = 0
+    plain: dict[str, np.dtype[Any]] = {}
+    for chunk in chunks:
+        size = len(chunk[KEYS])
+        for name, piece in chunk.items():
+            if count_column(name) not in chunk and name not in plain:
+                plain[name] = piece.dtype
+                yield name, np.zeros(slides, piece.dtype)
+            yield name, piece
+        for name in plain.keys() - chunk.keys():
+            yield name, np.zeros(size, plain[name])
+        slides += size
+
+
+def joined(chunks: Iterable[Columns]) -> Columns:
+    pieces: dict[str, list[NDArray[Any]]] = {}
+    for name, piece in aligned(chunks):
+        pieces.setdefault(name, []).append(piece)
+    return {name: np.concatenate(parts) for name, parts in pieces.items()} or pack([])

@@ -1,0 +1,61 @@
+"""What a search is asked, and what it answers."""
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Literal
+
+from parfocal.search.entries import Labels
+
+Method = Literal["single", "multi", "learned"]
+
+
+@dataclass(frozen=True)
+class Scope:
+    """Which slides may be hits."""
+
+    filters: Mapping[str, Sequence[str]] = field(default_factory=dict)
+    """A slide must have one of the listed values in every field. A field that lists none does not filter."""
+    excluded_keys: Collection[int] = ()
+    excluded_labels: Mapping[str, str] = field(default_factory=dict)
+    """A slide that has any one of these is left out."""
+    best_per_group: bool = False
+
+
+@dataclass(frozen=True)
+class Placing:
+    """How a hit fares at one magnification alone."""
+
+    rank: int | None
+    """From 1. None when the search was shortlisted and the slide is too far down for its place to be known."""
+    distance: float
+
+
+@dataclass(frozen=True)
+class Hit:
+    key: int
+    distance: float
+    per_magnification: dict[int, Placing]
+    labels: Labels
+
+
+@dataclass(frozen=True)
+class Vote:
+    diagnosis: str
+    count: int
+
+
+@dataclass(frozen=True)
+class Ranking:
+    hits: list[Hit]
+    votes: list[Vote]
+    """The winner first. Of diagnoses that tie, the one with the nearest hit leads."""
+    voters: int
+
+
+@dataclass(frozen=True)
+class PatchHit:
+    key: int
+    magnification: int
+    patch: int
+    """The row in that slide's bag."""
+    hamming: int

@@ -1,0 +1,81 @@
+"""Ranks a pool of slides against a query slide, by any of the three methods."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from parfocal.search.columns import LEARNED, Columns, Rows, codes_column, descriptor_columns, medians_column
+from parfocal.search.entries import Descriptor
+from parfocal.search.fusion import FUSION_DEPTH, concatenated, mean_of_present, reciprocal_rank_order
+from parfocal.search.pool import Pool
+from parfocal.search.query import Hit, Method, Placing, Vote
+from parfocal.search.scans import Distances, exact_distances
+from parfocal.search.votes import tally
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """The part of a query slide that a method compares."""
+
+    method: Method
+    magnifications: list[int]
+    """Those asked for that the query has. Empty for `learned`, whose one vector covers them all."""
+    columns: Columns
+    """The query's rows in each column to compare, in the order of the magnifications."""
+
+    @classmethod
+    def of(cls, query: Descriptor, method: Method, magnifications: Iterable[int]) -> Self:
+        columns = descriptor_columns(query)
+        if method == "learned":
+            return cls(method, [], {LEARNED: columns[LEARNED]} if LEARNED in columns else {})
+        column = {"single": medians_column, "multi": codes_column}[method]
+        present = sorted({each for each in magnifications if column(each) in columns}, reverse=True)
+        return cls(method, present, {column(each): columns[column(each)] for each in present})
+
+
+class Standings:
+    """Every member of the pool with its exact distances."""
+
+    def __init__(self, pool: Pool, comparison: Comparison, scales: Mapping[int, float], complete: bool) -> None:
+        self._pool, self._comparison, self._complete = pool, comparison, complete
+        self._apart: Distances = np.stack(
+            [
+                np.concatenate([exact_distances(segment, column, query, rows) for segment, rows in pool.drawn])
+                for column, query in comparison.columns.items()
+            ]
+        )
+        if len(self._apart) == 1:
+            self._distances = self._order = self._apart[0]
+        elif comparison.method == "single":
+            factors = np.array([scales[each] for each in comparison.magnifications])
+            self._distances = self._order = concatenated(self._apart, factors)
+        else:
+            self._distances, self._order = mean_of_present(self._apart), reciprocal_rank_order(pool, self._apart)
+
+    def hits(self, k: int, per_group: bool) -> list[Hit]:
+        members = self._pool.nearest(self._order, k, per_group)
+        placings = self._placings(members)
+        return [
+            Hit(int(self._pool.keys[member]), float(self._distances[member]), placed, self._pool.labels(member))
+            for member, placed in zip(members.tolist(), placings, strict=True)
+        ]
+
+    def votes(self, hits: list[Hit], k: int, per_group: bool, weights: Mapping[int, float]) -> list[Vote]:
+        if self._comparison.method != "multi" or len(self._apart) == 1:
+            return tally([([hit.labels for hit in hits], 1.0)])
+        return tally(
+            ([self._pool.labels(member) for member in self._pool.nearest(alone, k, per_group)], weights.get(each, 1.0))
+            for each, alone in zip(self._comparison.magnifications, self._apart, strict=True)
+        )
+
+    def _placings(self, members: Rows) -> list[dict[int, Placing]]:
+        placings: list[dict[int, Placing]] = [{} for _ in members]
+        known_depth = len(self._pool) if self._complete or len(self._apart) == 1 else FUSION_DEPTH
+        for magnification, alone in zip(self._comparison.magnifications, self._apart, strict=False):
+            ranks = self._pool.ranks(alone, members).tolist()
+            for placed, rank, distance in zip(placings, ranks, alone[members].tolist(), strict=True):
+                if rank:
+                    placed[magnification] = Placing(rank if rank <= known_depth else None, distance)
+        return placings
