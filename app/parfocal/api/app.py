@@ -1,0 +1,53 @@
+"""The web application."""
+
+from importlib.metadata import version
+
+from fastapi import FastAPI
+
+from parfocal.api.auth import Authentication
+from parfocal.api.idempotency import Idempotency
+from parfocal.api.limits import BodyLimit
+from parfocal.api.observation import Observation
+from parfocal.api.problems import DOCUMENTED, answer_errors_with_problems
+from parfocal.api.routes import (
+    administration,
+    bulk,
+    evaluation,
+    health,
+    hospital,
+    jobs,
+    search,
+    session,
+    single_sign_on,
+    slides,
+    training,
+    workbench,
+)
+from parfocal.archive.handle import Archive
+from parfocal.web.pages import add_pages
+
+API_PREFIX = "/api/v1"
+
+
+def create_app(archive: Archive) -> FastAPI:
+    app = FastAPI(
+        title="Parfocal",
+        summary="Search pathology slide archives by appearance.",
+        version=version("parfocal"),
+        docs_url=None,  # FastAPI's own page loads its scripts from the internet.
+        redoc_url=None,
+        generate_unique_id_function=lambda route: route.name,
+    )
+    app.state.archive = archive
+    answer_errors_with_problems(app)
+    for feature in (workbench, slides, search, jobs, bulk, hospital, evaluation, training, session, administration):
+        app.include_router(feature.router, prefix=API_PREFIX, responses=DOCUMENTED)
+    for router in (health.router, session.open_router, single_sign_on.router):
+        app.include_router(router, responses=DOCUMENTED)
+    # The last one added sees a request first.
+    app.add_middleware(Idempotency, archive=archive)
+    app.add_middleware(BodyLimit, settings=archive.settings)
+    app.add_middleware(Authentication, archive=archive)
+    app.add_middleware(Observation, archive=archive)
+    add_pages(app)
+    return app

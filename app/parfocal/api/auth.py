@@ -1,0 +1,100 @@
+"""Closed by default: every request is authenticated here, before its body is read, unless its path is listed."""
+
+import secrets
+from collections.abc import Callable, Coroutine
+from typing import Annotated, Any
+from urllib.parse import urlencode
+
+from fastapi import Depends, Request
+from fastapi.responses import RedirectResponse, Response
+from fastapi.security import HTTPBearer
+from sqlalchemy.exc import OperationalError
+from starlette.concurrency import run_in_threadpool
+from starlette.types import ASGIApp, Receive, Scope, Send
+
+from parfocal.access.keys import KEY_PREFIX, key_holder
+from parfocal.access.oidc import token_holder
+from parfocal.access.principals import Principal
+from parfocal.access.sessions import csrf_token, session_holder, start_session
+from parfocal.api.problems import problem_response
+from parfocal.archive.handle import Archive
+from parfocal.db.tables.access import Role
+from parfocal.errors import Forbidden, ParfocalError, Unauthenticated
+
+COOKIE = "parfocal_session"
+CSRF_HEADER = "X-CSRF-Token"
+
+_OPEN_PATHS = frozenset({"/healthz", "/readyz", "/sign-in"})
+_OPEN_PREFIXES = ("/sign-in/", "/static/")
+
+
+class Authentication:
+    def __init__(self, app: ASGIApp, archive: Archive) -> None:
+        self._app, self._archive = app, archive
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] == "http" and not (scope["path"] in _OPEN_PATHS or scope["path"].startswith(_OPEN_PREFIXES)):
+            request = Request(scope)
+            try:
+                request.state.principal = await run_in_threadpool(self._identify, request)
+            except (ParfocalError, OperationalError) as error:
+                return await _refusal(request, error)(scope, receive, send)
+        return await self._app(scope, receive, send)
+
+    def _identify(self, request: Request) -> Principal:
+        scheme, _, bearer = request.headers.get("Authorization", "").partition(" ")
+        if scheme.lower() == "bearer" and (bearer := bearer.strip()):
+            if not bearer.startswith(KEY_PREFIX):
+                return token_holder(bearer)
+            with self._archive.read() as session:
+                return key_holder(session, bearer)
+        if not (token := request.cookies.get(COOKIE)):
+            raise Unauthenticated("unauthenticated", "Send `Authorization: Bearer KEY`, or sign in.")
+        with self._archive.read() as session:
+            principal = session_holder(session, token)
+        offered = request.headers.get(CSRF_HEADER, "").encode()
+        if request.method not in ("GET", "HEAD") and not secrets.compare_digest(offered, csrf_token(token).encode()):
+            raise Forbidden("csrf", f"A browser session must send its {CSRF_HEADER} header. Reload the page.")
+        return principal
+
+
+def _refusal(request: Request, error: Exception) -> Response:
+    is_page = request.method == "GET" and "text/html" in request.headers.get("Accept", "")
+    if isinstance(error, Unauthenticated) and is_page and not request.url.path.startswith("/api/"):
+        wanted = f"{request.url.path}?{request.url.query}".removesuffix("?")
+        return RedirectResponse(f"/sign-in?{urlencode({'next': wanted})}", 303)
+    return problem_response(error)
+
+
+def sign_in(archive: Archive, request: Request, response: Response, principal: Principal) -> str:
+    """Start a session in this browser, and return its token."""
+    request.state.principal = principal
+    with archive.write() as session:
+        token = start_session(session, principal, archive.settings.session_hours)
+    secure = (archive.settings.public_url or request.url.scheme).startswith("https")
+    # Lax, not Strict: a link from the laboratory system must arrive signed in.
+    response.set_cookie(COOKIE, token, httponly=True, samesite="lax", secure=secure)
+    return token
+
+
+_documented_scheme = HTTPBearer(auto_error=False, scheme_name="key", description="An API key or an OIDC access token.")
+
+
+def _at_least(role: Role) -> Callable[..., Coroutine[Any, Any, Principal]]:
+    async def check(request: Request, _: Annotated[object, Depends(_documented_scheme)]) -> Principal:
+        principal: Principal = request.state.principal
+        principal.require(role)
+        return principal
+
+    return check
+
+
+async def _archive_of(request: Request) -> Archive:
+    archive: Archive = request.app.state.archive
+    return archive
+
+
+OpenArchive = Annotated[Archive, Depends(_archive_of)]
+Viewer = Annotated[Principal, Depends(_at_least("viewer"))]
+Integration = Annotated[Principal, Depends(_at_least("integration"))]
+Admin = Annotated[Principal, Depends(_at_least("admin"))]

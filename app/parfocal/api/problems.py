@@ -1,0 +1,77 @@
+"""Every error becomes an RFC 9457 problem document with a stable code."""
+
+import errno
+import logging
+from http import HTTPStatus
+from typing import Any
+
+from fastapi import FastAPI, Request
+from fastapi.exceptions import RequestValidationError
+from fastapi.responses import JSONResponse
+from pydantic import BaseModel, ValidationError
+from sqlalchemy.exc import OperationalError
+from starlette.exceptions import HTTPException
+from starlette.requests import ClientDisconnect
+
+from parfocal.errors import ParfocalError
+
+MEDIA_TYPE = "application/problem+json"
+
+log = logging.getLogger(__name__)
+
+
+class Problem(BaseModel):
+    type: str = "about:blank"
+    title: str
+    status: int
+    code: str
+    detail: str
+
+
+DOCUMENTED: dict[int | str, dict[str, Any]] = {
+    status: {"description": "A problem document.", "content": {MEDIA_TYPE: {"schema": Problem.model_json_schema()}}}
+    for status in ("4XX", "503")
+}
+
+
+def problem_response(error: Exception) -> JSONResponse:
+    status, code, detail = _explain(error)
+    headers = dict(error.headers or {}) if isinstance(error, HTTPException) else {}
+    if status == HTTPStatus.UNAUTHORIZED:
+        headers["WWW-Authenticate"] = "Bearer"
+    readable = detail.encode(errors="replace").decode()  # JSON can smuggle in half a surrogate pair.
+    problem = Problem(title=HTTPStatus(status).phrase, status=status, code=code, detail=readable)
+    return JSONResponse(problem.model_dump(), status, headers, media_type=MEDIA_TYPE)
+
+
+def answer_errors_with_problems(app: FastAPI) -> None:
+    async def handle(_request: Request, error: Exception) -> JSONResponse:
+        return problem_response(error)
+
+    expected = ParfocalError, HTTPException, RequestValidationError, ValidationError, OperationalError, ClientDisconnect
+    for kind in (*expected, OSError, Exception):
+        app.add_exception_handler(kind, handle)
+
+
+def _explain(error: Exception) -> tuple[int, str, str]:
+    match error:
+        case ParfocalError():
+            return error.http_status, error.code, error.message
+        case RequestValidationError() | ValidationError():
+            faults = [f"{'.'.join(map(str, fault['loc']))}: {fault['msg']}" for fault in error.errors()[:10]]
+            return 422, "invalid_request", f"{'; '.join(faults)}."
+        case HTTPException(status_code=413):
+            return 413, "too_large", error.detail
+        case HTTPException():
+            return error.status_code, HTTPStatus(error.status_code).name.lower(), str(error.detail)
+        case ClientDisconnect():
+            return 400, "incomplete_request", "The connection closed before the request was complete. Send it again."
+        case OperationalError():
+            log.warning("The database is unavailable")
+            return 503, "database_unavailable", "The database is unavailable or full. Try again shortly."
+        case OSError(errno=errno.ENOSPC):
+            return 507, "disk_full", "The server's disk is full, and nothing was stored. Try again once it has room."
+        case OSError():
+            log.warning("A file could not be reached: %s", error.strerror)
+            return 503, "file_unreachable", f"A file could not be reached ({error.strerror}). Check its share."
+    return 500, "internal_error", "Parfocal failed unexpectedly. The server's log has the details."

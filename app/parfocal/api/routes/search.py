@@ -1,0 +1,49 @@
+"""Searching."""
+
+from fastapi import APIRouter, Request
+from pydantic import BaseModel, Field
+
+from parfocal.api.auth import OpenArchive, Viewer
+from parfocal.archive.queries import search as searching
+from parfocal.archive.queries.replies import SearchReply
+from parfocal.archive.queries.requests import SearchRequest
+from parfocal.errors import ParfocalError
+from parfocal.jobs.views import Fault
+
+router = APIRouter(prefix="/search", tags=["Search"])
+
+MAX_BATCH = 100
+
+
+class Batch(BaseModel):
+    queries: list[SearchRequest] = Field(min_length=1, max_length=MAX_BATCH)
+
+
+class BatchItem(BaseModel):
+    slide_id: str
+    result: SearchReply | None = None
+    error: Fault | None = None
+
+
+class BatchReply(BaseModel):
+    items: list[BatchItem]
+
+
+@router.post("")
+def search(_: Viewer, archive: OpenArchive, query: SearchRequest, request: Request) -> SearchReply:
+    """The slides that look most like a slide, or like a region of it."""
+    request.state.slide_id = query.slide_id
+    return searching.search(archive, query)
+
+
+@router.post("/batch")
+def search_batch(_: Viewer, archive: OpenArchive, batch: Batch, request: Request) -> BatchReply:
+    """Answers come in the order asked. A query that fails has an `error`, and the others are still answered."""
+    request.state.slide_ids = [query.slide_id for query in batch.queries]
+    items = [BatchItem(slide_id=query.slide_id) for query in batch.queries]
+    for item, query in zip(items, batch.queries, strict=True):
+        try:
+            item.result = searching.search(archive, query)
+        except ParfocalError as error:
+            item.error = Fault(code=error.code, message=error.message)
+    return BatchReply(items=items)

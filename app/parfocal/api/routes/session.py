@@ -1,0 +1,50 @@
+"""Signing a browser in and out."""
+
+from fastapi import APIRouter, Request, Response
+from pydantic import BaseModel, Field
+
+from parfocal.access.keys import key_holder
+from parfocal.access.principals import Principal
+from parfocal.access.sessions import csrf_token, end_session, redeem_link
+from parfocal.api.auth import COOKIE, OpenArchive, Viewer, sign_in
+from parfocal.db.tables.access import Role
+
+router = APIRouter(tags=["Session"])
+open_router = APIRouter(tags=["Session"])
+
+
+class Credentials(BaseModel):
+    key: str = Field("", description="An API key.")
+    token: str = Field("", description="The token of a sign-in link.")
+
+
+class SessionView(BaseModel):
+    name: str
+    role: Role
+    csrf_token: str | None = Field(description="A browser sends this as X-CSRF-Token with all but GET requests.")
+
+
+def _view(principal: Principal, token: str | None) -> SessionView:
+    return SessionView(name=principal.name, role=principal.role, csrf_token=token and csrf_token(token))
+
+
+@open_router.post("/sign-in")
+def start_session(credentials: Credentials, archive: OpenArchive, request: Request, response: Response) -> SessionView:
+    with archive.write() if credentials.token else archive.read() as session:
+        if credentials.token:
+            principal = redeem_link(session, credentials.token)
+        else:
+            principal = key_holder(session, credentials.key.strip())
+    return _view(principal, sign_in(archive, request, response, principal))
+
+
+@router.get("/session")
+def get_session(principal: Viewer, request: Request) -> SessionView:
+    return _view(principal, request.cookies.get(COOKIE))
+
+
+@router.delete("/session", status_code=204)
+def sign_out(_: Viewer, archive: OpenArchive, request: Request, response: Response) -> None:
+    with archive.write() as session:
+        end_session(session, request.cookies.get(COOKIE, ""))
+    response.delete_cookie(COOKIE)

@@ -1,0 +1,104 @@
+"""Adding, listing, editing and deleting slides."""
+
+import shutil
+from pathlib import Path
+from typing import Annotated
+
+from fastapi import APIRouter, Query, Request, Response
+from pydantic import Field
+from starlette.concurrency import run_in_threadpool
+from starlette.datastructures import UploadFile
+
+from parfocal.api.auth import Admin, Integration, OpenArchive, Viewer
+from parfocal.api.limits import allow_body
+from parfocal.archive import deletion, intake, linking, listing, patches, slides
+from parfocal.archive.handle import Archive
+from parfocal.archive.metadata import Metadata
+from parfocal.db.paging import Page
+from parfocal.errors import InvalidInput
+
+router = APIRouter(prefix="/slides", tags=["Slides"])
+
+
+class Reference(Metadata):
+    path: str = Field(min_length=1, description="A slide under one of the server's archive roots.")
+
+
+class Upload(Metadata):
+    file: bytes = Field(description="A slide, or a zip of one slide's files.", json_schema_extra={"format": "binary"})
+
+
+# The body is read by hand because it has two forms, and because FastAPI would read it before checking the role.
+_BODIES = {
+    "application/json": {
+        "schema": Reference.model_json_schema(),
+        "example": {"path": "2026/S26-1042-A1.svs", "accession": "S26-1042", "site": "Kidney"},
+    },
+    "multipart/form-data": {"schema": Upload.model_json_schema()},
+}
+
+
+@router.post("", status_code=202, openapi_extra={"requestBody": {"required": True, "content": _BODIES}})
+async def add_slide(_: Integration, archive: OpenArchive, request: Request, response: Response) -> intake.Accepted:
+    """Upload a slide, or refer to one under an archive root. Follow the job to learn when it is searchable."""
+    if request.headers.get("Content-Type", "").lower().startswith("multipart/form-data"):
+        accepted = await _add_upload(archive, request)
+    else:
+        reference = Reference.model_validate_json(await request.body())
+        accepted = await run_in_threadpool(intake.add_reference, archive, reference.path, reference)
+    request.state.slide_id = accepted.slide.id
+    response.headers["Location"] = f"{request.url.path}/{accepted.slide.id}"
+    return accepted
+
+
+async def _add_upload(archive: Archive, request: Request) -> intake.Accepted:
+    allow_body(request, "max_upload_bytes")
+    async with request.form(max_files=1, max_fields=len(Metadata.model_fields) + 1) as form:
+        file = form.get("file")
+        if not isinstance(file, UploadFile):
+            raise InvalidInput("no_file", "Send the slide in a part named `file`, as `curl -F file=@slide.svs` does.")
+        metadata = Metadata.model_validate({name: value for name, value in form.items() if name != "file"})
+
+        def save(path: Path) -> None:
+            with path.open("wb") as target:
+                shutil.copyfileobj(file.file, target, 1024**2)
+
+        return await run_in_threadpool(intake.add_upload, archive, file.filename or "", save, metadata)
+
+
+@router.get("")
+def list_slides(
+    _: Viewer, archive: OpenArchive, query: Annotated[listing.SlideListing, Query()]
+) -> Page[slides.SlideView]:
+    """Newest first."""
+    with archive.read() as session:
+        return listing.list_slides(session, query)
+
+
+@router.get("/{slide_id}")
+def get_slide(_: Viewer, archive: OpenArchive, slide_id: str) -> slides.SlideView:
+    with archive.read() as session:
+        return slides.SlideView.of(slides.get_slide(session, slide_id))
+
+
+@router.patch("/{slide_id}")
+def edit_slide(_: Integration, archive: OpenArchive, slide_id: str, metadata: Metadata) -> slides.SlideView:
+    """Changing `mpp` indexes the slide again."""
+    with archive.write() as session:
+        slide = slides.get_slide(session, slide_id)
+        linking.edit_slide(session, slide, metadata)
+        return slides.SlideView.of(slide)
+
+
+@router.delete("/{slide_id}", status_code=204)
+def delete_slide(_: Admin, archive: OpenArchive, slide_id: str) -> None:
+    """Removes the slide, its features and an uploaded file, but never a referenced original."""
+    deletion.delete_slide(archive, slide_id)
+
+
+@router.get("/{slide_id}/patches")
+def list_patches(
+    _: Viewer, archive: OpenArchive, slide_id: str, query: Annotated[patches.PatchListing, Query()]
+) -> Page[patches.Patch]:
+    with archive.read() as session:
+        return patches.list_patches(session, slides.get_slide(session, slide_id), query)

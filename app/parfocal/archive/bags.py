@@ -1,0 +1,71 @@
+"""Bags, and their rows."""
+
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+from sqlalchemy import delete, insert, select
+from sqlalchemy.orm import Session
+
+from parfocal.db.database import Database
+from parfocal.db.tables.features import BagRow
+
+_SLIDES_AT_ONCE = 64
+
+
+@dataclass(frozen=True)
+class Bag:
+    features: NDArray[np.float16]
+    positions: NDArray[np.int32] | None = None
+    """Rows of x, y and size in level-0 pixels. Imported features may have none."""
+
+
+Bags = dict[int, Bag]
+"""One slide's, by magnification."""
+
+
+def features_of(bags: Bags) -> dict[int, NDArray[np.float16]]:
+    return {magnification: bag.features for magnification, bag in bags.items()}
+
+
+def load_bags(
+    session: Session, recipe_key: str, slide_keys: Collection[int], magnification: int | None = None
+) -> dict[int, Bags]:
+    query = select(BagRow.slide_key, BagRow.magnification, BagRow.count, BagRow.positions, BagRow.features).where(
+        BagRow.recipe_key == recipe_key, BagRow.slide_key.in_(slide_keys)
+    )
+    if magnification is not None:
+        query = query.where(BagRow.magnification == magnification)
+    bags: dict[int, Bags] = {}
+    for key, found, count, positions, features in session.execute(query.order_by(BagRow.magnification)):
+        bags.setdefault(key, {})[found] = Bag(
+            np.frombuffer(features, "<f2").reshape(count, -1),
+            None if positions is None else np.frombuffer(positions, "<i4").reshape(count, 3),
+        )
+    return {key: bags[key] for key in slide_keys if key in bags}
+
+
+def stream_bags(database: Database, recipe_key: str, slide_keys: list[int]) -> Iterator[dict[int, Bags]]:
+    """In the order given, a few slides at a time. Those deleted meanwhile are left out."""
+    for start in range(0, len(slide_keys), _SLIDES_AT_ONCE):
+        with database.read() as session:
+            bags = load_bags(session, recipe_key, slide_keys[start : start + _SLIDES_AT_ONCE])
+        yield bags
+
+
+def replace_bags(session: Session, recipe_key: str, bags_by_slide: Mapping[int, Bags]) -> None:
+    session.execute(delete(BagRow).where(BagRow.recipe_key == recipe_key, BagRow.slide_key.in_(bags_by_slide)))
+    rows = [
+        {
+            "slide_key": key,
+            "recipe_key": recipe_key,
+            "magnification": magnification,
+            "count": len(bag.features),
+            "features": bag.features.astype("<f2").tobytes(),
+            "positions": None if bag.positions is None else bag.positions.astype("<i4").tobytes(),
+        }
+        for key, bags in bags_by_slide.items()
+        for magnification, bag in bags.items()
+    ]
+    session.execute(insert(BagRow), rows)

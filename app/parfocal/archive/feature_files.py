@@ -1,0 +1,108 @@
+"""Reading features computed elsewhere: .npy, and the .h5 and .pt files of CLAM and TRIDENT. No code is unpickled."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from parfocal.archive.bags import Bag
+from parfocal.errors import SlideError
+
+FEATURE_SUFFIXES = (".h5", ".hdf5", ".npy", ".pt", ".pth")
+"""Those that can hold positions come first."""
+MAX_DIMENSIONS = 8192
+MAX_PATCHES = 500_000
+
+
+def read_feature_file(path: Path) -> Bag:
+    try:
+        features, coordinates, size = _READERS[path.suffix.lower()](path)
+        return _bag(features, coordinates, size)
+    except SlideError:
+        raise
+    except Exception as error:  # Each library has its own errors for a damaged file, and for pickled objects.
+        raise SlideError(
+            "unreadable",
+            f"It is damaged, or holds Python objects and not plain numbers ({type(error).__name__}). "
+            "Save the features again as one array with a row for each patch.",
+        ) from error
+
+
+def _npy(path: Path) -> tuple[Any, None, int]:
+    return np.load(path, mmap_mode="r", allow_pickle=False), None, 0
+
+
+def _h5(path: Path) -> tuple[Any, Any, int]:
+    import h5py
+
+    with h5py.File(path) as file:
+        features = _features_in(file)
+        _check_shape(features.shape)
+        coordinates = file.get("coords")
+        if coordinates is None:
+            return features[()], None, 0
+        attributes = coordinates.attrs
+        # CLAM states the side at the level it read, which gives level-0 pixels only when that was level 0.
+        size = attributes.get(
+            "patch_size_level0", attributes.get("patch_size", 0) if attributes.get("patch_level") == 0 else 0
+        )
+        return features[()], coordinates[()], int(size)
+
+
+def _pt(path: Path) -> tuple[Any, Any, int]:
+    import torch
+
+    saved = torch.load(path, map_location="cpu", weights_only=True)
+    if isinstance(saved, Mapping):
+        return torch.as_tensor(_features_in(saved)).detach().float().numpy(), saved.get("coords"), 0
+    return saved.detach().float().numpy(), None, 0
+
+
+_READERS = {".npy": _npy, ".h5": _h5, ".hdf5": _h5, ".pt": _pt, ".pth": _pt}
+
+
+def _features_in(container: Mapping[str, Any]) -> Any:
+    if (name := next((name for name in ("features", "feats") if name in container), None)) is None:
+        raise SlideError(
+            "no_features",
+            f"It holds {', '.join(map(str, container)) or 'nothing'} but no 'features'. Import the extracted features.",
+        )
+    return container[name]
+
+
+def _check_shape(shape: tuple[int, ...]) -> None:
+    if not shape or 0 in shape or any(length != 1 for length in shape[:-2]):
+        raise SlideError("bad_features", f"Its array has shape {shape}. Save one row of features for each patch.")
+    if shape[-1] > MAX_DIMENSIONS or np.prod(shape[:-1]) > MAX_PATCHES:
+        raise SlideError(
+            "bad_features",
+            f"Its array has shape {shape}, beyond {MAX_PATCHES:,} patches of {MAX_DIMENSIONS:,} features. "
+            "Check that rows are patches, or sample them.",
+        )
+
+
+def _bag(features: NDArray[Any], coordinates: Any, size: int) -> Bag:
+    _check_shape(features.shape)
+    with np.errstate(over="ignore"):
+        halved = features.reshape(-1, features.shape[-1]).astype(np.float16, casting="same_kind")
+    if not np.isfinite(halved).all():
+        raise SlideError(
+            "bad_features", "It holds NaN, infinity or values beyond 65,504. Compute or scale its features again."
+        )
+    if coordinates is None:
+        return Bag(np.asarray(halved))
+    corners = np.asarray(coordinates).reshape(-1, 2).astype(np.int32)
+    if len(corners) != len(halved):
+        raise SlideError(
+            "bad_features", f"It has {len(halved)} patches but {len(corners)} coordinates. Compute its features again."
+        )
+    return Bag(halved, np.column_stack([corners, np.full(len(corners), size or _grid_step(corners), np.int32)]))
+
+
+def _grid_step(corners: NDArray[np.int32]) -> int:
+    """The commonest step between neighbouring patches, for files that do not state their side. 0 for a lone patch."""
+    steps = np.abs(np.diff(corners, axis=0)).max(axis=1)
+    values, counts = np.unique(steps[steps > 0], return_counts=True)
+    return int(values[counts.argmax()]) if len(values) else 0

@@ -1,0 +1,72 @@
+"""A generation: what is fitted to the archive, and turns bags into what search compares."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from threading import Lock
+from typing import Self
+
+import numpy as np
+from numpy.typing import NDArray
+from sqlalchemy.orm import Session
+
+from parfocal.archive.packing import pack, unpack
+from parfocal.db.base import Json
+from parfocal.db.database import state_of
+from parfocal.db.tables.features import GenerationRow
+from parfocal.search.entries import Descriptor
+from parfocal_models.hashing import Hasher
+
+
+@dataclass(frozen=True)
+class Generation:
+    recipe_key: str
+    hashers: dict[int, Hasher] = field(default_factory=dict)
+    scales: dict[int, float] = field(default_factory=dict)
+
+    def describe(self, features: Mapping[int, NDArray[np.float16]]) -> Descriptor:
+        wide = {magnification: bag.astype(np.float32) for magnification, bag in features.items()}
+        return Descriptor(
+            medians={magnification: median_vector(bag) for magnification, bag in wide.items()},
+            codes={magnification: self.hashers[magnification].encode(bag) for magnification, bag in wide.items()},
+            learned=None,
+        )
+
+    def write_to(self, row: GenerationRow) -> None:
+        summary: Json = {"scales": self.scales}
+        row.recipe_key, row.summary = self.recipe_key, summary
+        row.arrays = pack({f"hash{magnification}": vars(hasher) for magnification, hasher in self.hashers.items()})
+
+    @classmethod
+    def read_from(cls, row: GenerationRow) -> Self:
+        arrays = unpack(row.arrays)
+        scales = {int(magnification): scale for magnification, scale in row.summary["scales"].items()}
+        hashers = {magnification: Hasher(**arrays[f"hash{magnification}"]) for magnification in scales}
+        return cls(row.recipe_key, hashers, scales)
+
+
+def median_vector(bag: NDArray[np.float32]) -> NDArray[np.float32]:
+    """Equals np.median along the patches, which is several times slower than numpy's vectorised sort."""
+    ordered = np.sort(np.ascontiguousarray(bag.T), axis=1)
+    return np.asarray((ordered[:, (len(bag) - 1) // 2] + ordered[:, len(bag) // 2]) / 2, np.float32)
+
+
+_MOST_CACHED = 4
+_cache: dict[tuple[object, ...], Generation] = {}
+_cache_lock = Lock()
+
+
+def load_generation(session: Session, row: GenerationRow) -> Generation:
+    # The time tells apart two rows that were given one id because the first was rolled back.
+    identity = state_of(session).restore_epoch, row.id, row.revision, row.created_at
+    with _cache_lock:
+        if identity not in _cache:
+            if len(_cache) == _MOST_CACHED:
+                del _cache[next(iter(_cache))]
+            _cache[identity] = Generation.read_from(row)
+        return _cache[identity]
+
+
+def active_generation(session: Session) -> GenerationRow | None:
+    """None until the first slide is indexed."""
+    generation_id = state_of(session).generation_id
+    return None if generation_id is None else session.get_one(GenerationRow, generation_id)

@@ -1,0 +1,138 @@
+"""Importing a folder of feature files, one a slide."""
+
+import hashlib
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+from sqlalchemy import select
+from sqlalchemy.orm import Session
+
+from parfocal.archive.bags import Bag, Bags, load_bags
+from parfocal.archive.feature_files import FEATURE_SUFFIXES, read_feature_file
+from parfocal.archive.handle import Archive
+from parfocal.archive.linking import link_known_metadata
+from parfocal.archive.metadata import tidy
+from parfocal.archive.recipes import adopt_recipe
+from parfocal.archive.status import mark_faulty, mark_ready
+from parfocal.archive.storing import check_dimensions, store_bags
+from parfocal.db.tables.slides import Slide
+from parfocal.errors import InvalidInput, SlideError
+from parfocal.slides.discovery import Skipped
+from parfocal_models.recipes import Recipe, imported_recipe
+
+_BATCH_SLIDES = 256
+_BATCH_BYTES = 64 * 1024**2
+
+
+@dataclass
+class FeatureFolder:
+    files: dict[str, list[Path]] = field(default_factory=dict)
+    """By slide name. CLAM writes each slide twice, as .h5 and as .pt."""
+    skipped: list[Skipped] = field(default_factory=list)
+
+
+@dataclass
+class Imported:
+    slide_keys: list[int] = field(default_factory=list)
+    refused: dict[int, SlideError] = field(default_factory=dict)
+    """By slide key. A slide that was searchable before stays so."""
+
+
+def find_feature_files(folder: Path) -> FeatureFolder:
+    found = FeatureFolder()
+    for path in sorted(folder.rglob("*")) if folder.is_dir() else [folder]:
+        name = tidy(path.stem)
+        if name and path.suffix.lower() in FEATURE_SUFFIXES and not name.startswith("."):
+            found.files.setdefault(name, []).append(path)
+        elif not path.is_dir():
+            found.skipped.append(Skipped(path, "not a feature file"))
+    if not found.files:
+        raise InvalidInput("no_features", f"{folder} holds no .npy, .h5 or .pt files. Name the folder of features.")
+    return found
+
+
+def import_features(
+    archive: Archive, found: FeatureFolder, encoder: str, magnification: int, advance: Callable[[int], object]
+) -> Imported:
+    recipe, imported = imported_recipe(encoder), Imported()
+    for batch in _batches(found):
+        with archive.write() as session:
+            adopt_recipe(session, recipe)
+            _store(session, recipe, magnification, batch, imported)
+        advance(len(batch))
+    return imported
+
+
+def _batches(found: FeatureFolder) -> Iterator[dict[str, Bag | SlideError]]:
+    batch: dict[str, Bag | SlideError] = {}
+    held_bytes = 0
+    for name, paths in found.files.items():
+        try:
+            bag = batch[name] = _read_slide(paths)
+            held_bytes += bag.features.nbytes
+        except SlideError as error:
+            batch[name] = error
+        if len(batch) == _BATCH_SLIDES or held_bytes > _BATCH_BYTES:
+            yield batch
+            batch, held_bytes = {}, 0
+    if batch:
+        yield batch
+
+
+def _read_slide(paths: Sequence[Path]) -> Bag:
+    bags, faults = [], []
+    for path in sorted(paths, key=lambda path: FEATURE_SUFFIXES.index(path.suffix.lower())):
+        try:
+            bags.append(read_feature_file(path))
+        except SlideError as error:
+            faults.append(error)
+    # CLAM also names its files of bare coordinates after the slide.
+    if fault := next((error for error in faults if error.code != "no_features" or not bags), None):
+        raise fault
+    if any(not np.array_equal(bag.features, bags[0].features) for bag in bags[1:]):
+        where = ", ".join(f"{path.parent.name}/{path.name}" for path in paths)
+        raise SlideError("ambiguous_name", f"Different features share this name ({where}). Rename or remove one.")
+    return bags[0]
+
+
+def _store(
+    session: Session, recipe: Recipe, magnification: int, batch: dict[str, Bag | SlideError], imported: Imported
+) -> None:
+    slides = {slide.name: slide for slide in session.scalars(select(Slide).where(Slide.name.in_(batch)))}
+    held = load_bags(session, recipe.key, [slide.key for slide in slides.values()])
+    new = {name: Slide(name=name, origin="import") for name in batch if name not in slides}
+    session.add_all(new.values())
+    session.flush()
+    link_known_metadata(session, list(new.values()))
+    slides |= new
+
+    changed: list[tuple[Slide, Bags]] = []
+    for name, bag in batch.items():
+        slide = slides[name]
+        imported.slide_keys.append(slide.key)
+        try:
+            if isinstance(bag, SlideError):
+                raise bag
+            check_dimensions(session, recipe.key, {magnification: bag})
+        except SlideError as error:
+            imported.refused[slide.key] = error
+            if not slide.patches:
+                mark_faulty(session, slide, error.code, error.message)
+            continue
+        bags = {**held.get(slide.key, {}), magnification: bag}
+        if (content := _fingerprint(bags)) != slide.fingerprint:
+            slide.fingerprint = content
+            mark_ready(session, slide)
+            changed.append((slide, bags))
+    if changed:
+        store_bags(session, recipe.key, changed)
+
+
+def _fingerprint(bags: Bags) -> str:
+    content = hashlib.sha256()
+    for magnification, bag in sorted(bags.items()):
+        content.update(bytes([magnification]) + bag.features.tobytes())
+        content.update(b"" if bag.positions is None else bag.positions.tobytes())
+    return content.hexdigest()

@@ -1,0 +1,130 @@
+"""Taking in slide files, which registers them and queues their indexing."""
+
+import shutil
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path, PureWindowsPath
+
+from pydantic import BaseModel
+from sqlalchemy import select
+from sqlalchemy.orm import Session
+
+from parfocal.archive.handle import Archive
+from parfocal.archive.linking import link_known_metadata
+from parfocal.archive.metadata import Metadata, Source, set_metadata, tidy
+from parfocal.archive.recipes import refuse_slide_files_if_imported
+from parfocal.archive.roots import permitted, root_for
+from parfocal.archive.slides import SlideView
+from parfocal.archive.status import INDEX_JOB, queue_indexing
+from parfocal.db.base import new_id
+from parfocal.db.tables.jobs import Job
+from parfocal.db.tables.slides import Origin, Slide
+from parfocal.errors import InvalidInput
+from parfocal.jobs.queue import Priority
+from parfocal.jobs.views import JobView
+from parfocal.slides.discovery import SlideFile, slide_file
+
+
+class Accepted(BaseModel):
+    slide: SlideView
+    job: JobView
+
+
+def register_files(
+    session: Session, folder: Path, files: Sequence[SlideFile], priority: Priority, fallback_mpp: float | None = None
+) -> list[Slide]:
+    """The slides of these files under a resolved folder. Those known and unchanged are left alone."""
+    refuse_slide_files_if_imported(session)
+    root = root_for(session, folder)
+    by_path = {file.path.relative_to(root.path).as_posix(): file for file in files}
+    rows = session.scalars(select(Slide).where(Slide.root_id == root.id, Slide.relative_path.in_(by_path)))
+    slides = {slide.relative_path: slide for slide in rows}
+    new, stale = [], []
+    for path, file in by_path.items():
+        if (slide := slides.get(path)) is None:
+            slide = slides[path] = Slide(name=file.name, origin="reference", root_id=root.id, relative_path=path)
+            new.append(slide)
+        rescaled = fallback_mpp is not None and slide.error_code == "unknown_scale"
+        if rescaled or (slide.size_bytes, slide.mtime_ns) != (file.size_bytes, file.mtime_ns):
+            slide.size_bytes, slide.mtime_ns = file.size_bytes, file.mtime_ns
+            slide.fallback_mpp = fallback_mpp or slide.fallback_mpp
+            stale.append(slide)
+    session.add_all(new)
+    session.flush()
+    link_known_metadata(session, new)
+    queue_indexing(session, stale, priority)
+    return [slides[path] for path in by_path]
+
+
+def add_reference(archive: Archive, path: str, metadata: Metadata) -> Accepted:
+    root, found = permitted(path, archive.settings.archive_roots)
+    file = slide_file(found)
+    for member in file.members:
+        permitted(member, [root])
+    with archive.write() as session:
+        [slide] = register_files(session, root, [file], Priority.SOMEONE_WAITS)
+        return _accept(session, slide, metadata, "edit")
+
+
+def add_upload(archive: Archive, filename: str, save: Callable[[Path], object], metadata: Metadata) -> Accepted:
+    """`save` puts the received bytes at the path it is given. A zip may hold one slide of several files."""
+    name = tidy(PureWindowsPath(filename).name)  # This takes both kinds of slash, as browsers have sent either.
+    if not name or name == ".." or len(name.encode()) > 255:
+        raise InvalidInput("bad_filename", "Give the upload its file's name, extension included, within 255 bytes.")
+    with upload_folder(archive) as folder:
+        save(folder / name)
+        if name.lower().endswith(".zip"):
+            from parfocal.slides.zips import unpack
+
+            file = unpack(folder / name, folder / "unzipped", archive.settings.max_unzipped_bytes)
+            (folder / name).unlink()
+        else:
+            file = slide_file(folder / name)
+        with archive.write() as session:
+            return register_upload(session, folder, file, metadata)
+
+
+@contextmanager
+def upload_folder(archive: Archive) -> Iterator[Path]:
+    """An empty folder, named with the new slide's id, which is removed if the block fails."""
+    folder = archive.settings.uploads / new_id()
+    folder.mkdir()
+    try:
+        yield folder
+    except BaseException:
+        shutil.rmtree(folder)
+        raise
+
+
+def register_upload(
+    session: Session,
+    folder: Path,
+    file: SlideFile,
+    metadata: Metadata,
+    origin: Origin = "upload",
+    source: Source = "edit",
+) -> Accepted:
+    refuse_slide_files_if_imported(session)
+    slide = Slide(
+        id=folder.name,
+        name=file.name,
+        origin=origin,
+        relative_path=file.path.relative_to(folder.parent).as_posix(),
+        size_bytes=file.size_bytes,
+        mtime_ns=file.mtime_ns,
+    )
+    session.add(slide)
+    queue_indexing(session, [slide], Priority.SOMEONE_WAITS)
+    return _accept(session, slide, metadata, source)
+
+
+def _accept(session: Session, slide: Slide, metadata: Metadata, source: Source) -> Accepted:
+    stated = {field: value for field, value in metadata.given().items() if value is not None}
+    set_metadata(session, [(slide, stated)], source)
+    link_known_metadata(session, [slide])
+    if slide.status == "failed":
+        queue_indexing(session, [slide], Priority.SOMEONE_WAITS)
+    latest = select(Job).where(Job.slide_key == slide.key, Job.kind == INDEX_JOB).order_by(Job.key.desc()).limit(1)
+    job = session.scalars(latest).one()
+    job.priority = Priority.SOMEONE_WAITS.value
+    return Accepted(slide=SlideView.of(slide), job=JobView.of(job))

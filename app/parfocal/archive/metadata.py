@@ -1,0 +1,143 @@
+"""What people know about a slide, and the one way of changing it."""
+
+import unicodedata
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Annotated, Any, Literal
+
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field
+from sqlalchemy import select
+from sqlalchemy.orm import Session
+
+from parfocal.archive.status import queue_indexing
+from parfocal.db.changes import record_changes
+from parfocal.db.tables.slides import Slide, Term
+from parfocal.jobs.queue import Priority
+
+IDENTIFIERS = ("patient", "issuer", "accession")
+LABELS = ("site", "diagnosis", "institution", "stain", "preparation")
+"""Fields whose spellings are merged. Identifiers are not: `ab1` and `AB1` may be two patients."""
+MAX_TEXT = 500
+
+Source = Literal["edit", "sheet", "case", "header"]
+
+
+def tidy(text: str) -> str | None:
+    """Text as it is stored: composed, with no control or invisible characters and no stray space. None if blank."""
+    spaced = " ".join(unicodedata.normalize("NFC", text).split())
+    if not spaced.isprintable():
+        spaced = " ".join("".join(filter(str.isprintable, spaced)).split())
+    return spaced or None
+
+
+def _blank_is_none(value: object) -> object:
+    return tidy(value) if isinstance(value, str) else value
+
+
+Text = Annotated[Annotated[str, Field(max_length=MAX_TEXT), AfterValidator(tidy)] | None, Field()]
+Mpp = Annotated[
+    Annotated[float, Field(ge=0.01, le=100, description="Micrometres per pixel at full resolution.")] | None,
+    BeforeValidator(_blank_is_none),
+]
+
+
+class Metadata(BaseModel):
+    """Fields left out stay as they are; null or blank clears one."""
+
+    model_config = ConfigDict(extra="forbid")
+
+    patient: Text = None
+    issuer: Text = Field(None, description="Who issued the patient identifier, where an archive has several issuers.")
+    accession: Text = None
+    site: Text = None
+    diagnosis: Text = None
+    institution: Text = None
+    stain: Text = None
+    preparation: Text = None
+    mpp: Mpp = None
+
+    def given(self) -> dict[str, Any]:
+        return {field: getattr(self, field) for field in self.model_fields_set & Metadata.model_fields.keys()}
+
+
+class Spellings:
+    """Maps `kidney` to `Kidney` if that came first. Remembers its answers, so use one per transaction."""
+
+    def __init__(self, session: Session) -> None:
+        self._session = session
+        self._known: dict[tuple[str, str], str] = {}
+
+    def find(self, field: str, text: str) -> str:
+        return self._stored(field, text) or text
+
+    def adopt(self, field: str, text: str) -> str:
+        if (spelling := self._stored(field, text)) is None:
+            spelling = self._known[field, text.casefold()] = text
+            self._session.add(Term(field=field, folded=text.casefold(), spelling=text))
+        return spelling
+
+    def _stored(self, field: str, text: str) -> str | None:
+        if field not in LABELS:
+            return text
+        key = field, text.casefold()
+        if key not in self._known:
+            with self._session.no_autoflush:
+                spelling = self._session.scalar(select(Term.spelling).filter_by(field=field, folded=key[1]))
+            if spelling is None:
+                return None
+            self._known[key] = spelling
+        return self._known[key]
+
+
+def set_metadata(
+    session: Session,
+    edits: Iterable[tuple[Slide, Mapping[str, Any]]],
+    source: Source,
+    *,
+    inherited: bool = False,
+    preliminary: bool = False,
+) -> list[Slide]:
+    """Apply tidy values of `Metadata`'s fields, and return the slides that changed.
+
+    `inherited` marks a diagnosis as the case's or the patient's, which never replaces the slide's own.
+    """
+    spellings, changed, rescaled = Spellings(session), [], []
+    for slide, values in edits:
+        columns = _columns(slide, values, spellings, inherited=inherited, preliminary=preliminary)
+        fields = ["mpp" if column == "stated_mpp" else column for column in columns]
+        slide.sources = {**(slide.sources or {}), **{field: source for field in fields if field in values}}
+        if not (news := {column: value for column, value in columns.items() if getattr(slide, column) != value}):
+            continue
+        for column, value in news.items():
+            setattr(slide, column, value)
+        changed.append(slide)
+        if "stated_mpp" in news and slide.relative_path is not None:
+            rescaled.append(slide)
+    session.flush()
+    record_changes(session, [slide.key for slide in changed if slide.patches])
+    queue_indexing(session, rescaled, Priority.SOMEONE_WAITS if source == "edit" else Priority.BACKLOG)
+    return changed
+
+
+def _columns(
+    slide: Slide, values: Mapping[str, Any], spellings: Spellings, *, inherited: bool, preliminary: bool
+) -> dict[str, Any]:
+    columns = {field: text and spellings.adopt(field, text) for field, text in values.items() if field != "mpp"}
+    if "mpp" in values:
+        columns["stated_mpp"] = values["mpp"]
+    if "diagnosis" in columns:
+        if inherited and slide.diagnosis and not slide.diagnosis_inherited:
+            del columns["diagnosis"]
+        else:
+            named = columns["diagnosis"] is not None
+            columns |= {"diagnosis_inherited": named and inherited, "diagnosis_preliminary": named and preliminary}
+    return columns
+
+
+def stored_filters(session: Session, filters: Mapping[str, Sequence[str]]) -> dict[str, list[str]]:
+    """Filters with their values spelled as the archive spells them. A field with no values filters nothing."""
+    spellings = Spellings(session)
+    return {
+        field: [spellings.find(field, tidy(value) or "") for value in values]
+        for field, values in filters.items()
+        if values
+    }

@@ -1,0 +1,45 @@
+"""What a search asks."""
+
+from typing import Annotated, Literal
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from parfocal.settings import MAX_K
+
+Method = Literal["single", "multi", "learned"]
+Magnification = Literal[5, 10, 20]
+Exclusion = Literal["patient", "institution", "slide"]
+FilterField = Literal["site", "diagnosis", "institution", "stain", "preparation", "patient", "accession"]
+Pixels = Annotated[int, Field(ge=0, lt=2**31)]
+
+
+class Region(BaseModel):
+    """A rectangle in level-0 pixels."""
+
+    model_config = ConfigDict(extra="forbid")
+
+    x: Pixels
+    y: Pixels
+    width: Annotated[Pixels, Field(gt=0)]
+    height: Annotated[Pixels, Field(gt=0)]
+
+
+class SearchOptions(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+    method: Method | None = Field(None, description="By default, the one that does best on this archive.")
+    magnifications: list[Magnification] | None = Field(None, min_length=1, description="By default, all the query has.")
+    k: int = Field(10, ge=1, le=MAX_K)
+    filters: dict[FilterField, list[str]] = Field({}, description="A hit has one of the listed values in every field.")
+    exclude: Exclusion = Field("patient", description="Leave out slides that share this with the query.")
+    group: Literal["slide", "patient"] = Field("slide", description="`patient` returns each patient's best slide.")
+    exact: bool = Field(False, description="Compare with every slide instead of a shortlist.")
+
+
+class SearchRequest(SearchOptions):
+    model_config = ConfigDict(
+        json_schema_extra={"examples": [{"slide_id": "3f2c9d0e8b7a4c1d9e6f5a4b3c2d1e0f", "method": "multi", "k": 5}]}
+    )
+
+    slide_id: str = Field(max_length=100)
+    region: Region | None = Field(None, description="Search by this part of the slide alone.")

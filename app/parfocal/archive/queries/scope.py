@@ -1,0 +1,39 @@
+"""Which slides and magnifications a search looks at. Each function adds to the reply's warnings."""
+
+from collections.abc import Collection
+
+from sqlalchemy.orm import Session
+
+from parfocal.archive.descriptors import labels_of
+from parfocal.archive.metadata import stored_filters
+from parfocal.archive.queries.requests import SearchOptions
+from parfocal.db.tables.slides import Slide
+from parfocal.errors import InvalidInput
+from parfocal.search.query import Scope
+
+
+def scope_of(session: Session, query: Slide | None, options: SearchOptions, warnings: list[str]) -> Scope:
+    """`query` is None for an image or a file that is not in the archive."""
+    labels = labels_of(query) if query else {}
+    # A case's slides are one patient's even when only some of them name the patient.
+    fields = {"slide": (), "patient": ("group", "accession"), "institution": ("group", "accession", "institution")}
+    if options.exclude != "slide" and not labels.get("group"):
+        warnings.append("patient_unknown")
+    if options.exclude == "institution" and not labels.get("institution"):
+        warnings.append("institution_unknown")
+    return Scope(
+        filters=stored_filters(session, {str(field): values for field, values in options.filters.items()}),
+        excluded_keys=frozenset([query.key] if query else []),
+        excluded_labels={field: value for field in fields[options.exclude] if (value := labels.get(field))},
+        best_per_group=options.group == "patient",
+    )
+
+
+def magnifications_of(available: Collection[int], options: SearchOptions, warnings: list[str]) -> list[int]:
+    wanted = set(options.magnifications or available)
+    if not (usable := sorted(wanted.intersection(available))):
+        has = ", ".join(f"{magnification}x" for magnification in sorted(available))
+        raise InvalidInput("magnification_missing", f"The query has patches only at {has}. Search with those.")
+    if len(usable) < len(wanted):
+        warnings.append("magnification_missing")
+    return usable

@@ -1,0 +1,28 @@
+"""The search that the REST interface and the command line both call."""
+
+import time
+from collections.abc import Callable
+
+from parfocal.archive.handle import Archive
+from parfocal.archive.queries.by_region import search_region
+from parfocal.archive.queries.by_slide import search_slide
+from parfocal.archive.queries.replies import SearchReply
+from parfocal.archive.queries.requests import SearchRequest
+from parfocal.archive.slides import get_slide
+from parfocal.errors import Conflict
+
+
+def search(archive: Archive, request: SearchRequest) -> SearchReply:
+    try:
+        return timed(lambda: (search_region if request.region else search_slide)(archive, request))
+    except Conflict:
+        with archive.read() as session:
+            get_slide(session, request.slide_id)  # A wrong id says more than an empty archive does.
+        raise
+
+
+def timed(run: Callable[[], SearchReply]) -> SearchReply:
+    started = time.perf_counter()
+    reply = run()
+    reply.took_ms = round((time.perf_counter() - started) * 1000, 1)
+    return reply

@@ -1,0 +1,79 @@
+"""The recipe an archive records, which keeps incomparable features apart."""
+
+from sqlalchemy.orm import Session
+
+from parfocal.archive.handle import Archive
+from parfocal.db.database import state_of
+from parfocal.db.tables.features import RecipeRow
+from parfocal.errors import Conflict, InvalidInput
+from parfocal_models.errors import ModelError
+from parfocal_models.recipes import Recipe, default_recipe_name, resolve_recipe
+
+
+def stored_recipe(session: Session, key: str) -> Recipe:
+    return Recipe.model_validate(session.get_one(RecipeRow, key).definition)
+
+
+def current_recipe(session: Session) -> Recipe | None:
+    key = state_of(session).recipe_key
+    return None if key is None else stored_recipe(session, key)
+
+
+def record_recipe(session: Session, recipe: Recipe) -> None:
+    """Recording it again notes where its weights now lie."""
+    session.merge(RecipeRow(key=recipe.key, definition=recipe.model_dump(mode="json")))
+    session.flush()
+
+
+def adopt_recipe(session: Session, recipe: Recipe) -> None:
+    """Make `recipe` the archive's, which is refused once it holds features of another."""
+    state = state_of(session)
+    if state.generation_id is not None and recipe.key not in (state.recipe_key, state.next_recipe_key):
+        held = stored_recipe(session, state.recipe_key or "")
+        remedy = "Unset PARFOCAL_RECIPE, switch with `parfocal recipe set`" if recipe.encoders else "Name that encoder"
+        raise Conflict(
+            "recipe_mismatch",
+            f"This archive holds features of '{held.name}', which cannot be compared with those of '{recipe.name}'. "
+            f"{remedy}, or use another PARFOCAL_HOME.",
+        )
+    record_recipe(session, recipe)
+    if state.generation_id is None:
+        state.recipe_key = recipe.key
+
+
+def named_recipe(text: str) -> Recipe:
+    try:
+        return resolve_recipe(text)
+    except ModelError as error:
+        raise InvalidInput("bad_recipe", str(error)) from error
+
+
+def check_configured_recipe(archive: Archive) -> None:
+    """Run at start-up, so that a wrong PARFOCAL_RECIPE stops one command and not every job."""
+    if archive.settings.recipe:
+        recipe = named_recipe(archive.settings.recipe)
+        with archive.write() as session:
+            adopt_recipe(session, recipe)
+
+
+def refuse_slide_files_if_imported(session: Session) -> None:
+    if (recipe := current_recipe(session)) and not recipe.encoders:
+        raise Conflict(
+            "no_encoder",
+            f"This archive holds imported '{recipe.name}' features and has no encoder for pixels. "
+            "Add slides with `parfocal import-features`, or use another PARFOCAL_HOME.",
+        )
+
+
+def recipe_for_indexing(archive: Archive) -> Recipe:
+    with archive.read() as session:
+        refuse_slide_files_if_imported(session)
+        if recipe := current_recipe(session):
+            return recipe
+    if not archive.settings.recipe and not archive.settings.embedded:
+        # Production never infers its recipe from whichever machine starts first.
+        raise InvalidInput("bad_recipe", "Name the archive's recipe in PARFOCAL_RECIPE, for example dinov2-small.")
+    recipe = named_recipe(archive.settings.recipe or default_recipe_name())
+    with archive.write() as session:
+        adopt_recipe(session, recipe)
+    return recipe

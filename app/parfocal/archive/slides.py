@@ -1,0 +1,84 @@
+"""Finding a slide's row and its file, and showing it to callers."""
+
+from collections.abc import Collection
+from datetime import datetime
+from pathlib import Path
+from typing import Self
+
+from pydantic import BaseModel, Field
+from sqlalchemy import select
+from sqlalchemy.orm import Session
+
+from parfocal.archive.metadata import tidy
+from parfocal.db.base import Json
+from parfocal.db.tables.slides import Origin, Root, Slide, SlideStatus
+from parfocal.errors import Conflict, InvalidInput, NotFound
+from parfocal.jobs.views import Fault
+from parfocal.settings import Settings
+
+
+class SlideView(BaseModel):
+    id: str
+    name: str
+    status: SlideStatus
+    error: Fault | None
+    origin: Origin
+    created_at: datetime
+    mpp: float | None = Field(description="Micrometres per pixel at full resolution.")
+    scale_source: str | None
+    format: str | None
+    width: int | None
+    height: int | None
+    patches: dict[str, int] = Field(description="Indexed patches per magnification.")
+    coverage: dict[str, float] = Field(description="The share of the tissue that those patches cover.")
+    quality: Json
+    patient: str | None
+    issuer: str | None
+    accession: str | None
+    site: str | None
+    diagnosis: str | None
+    diagnosis_inherited: bool = Field(description="The diagnosis is the case's, and may not show on this slide.")
+    diagnosis_preliminary: bool
+    institution: str | None
+    stain: str | None
+    preparation: str | None
+    attributes: dict[str, str]
+
+    @classmethod
+    def of(cls, slide: Slide) -> Self:
+        plain = {name: getattr(slide, name) for name in cls.model_fields.keys() - {"error", "mpp"}}
+        return cls(**plain, mpp=slide.stated_mpp or slide.mpp, error=Fault.of(slide.error_code, slide.error_message))
+
+
+def get_slide(session: Session, slide_id: str) -> Slide:
+    slide = session.scalar(select(Slide).where(Slide.id == tidy(slide_id)))
+    if slide is None:
+        raise NotFound("slide_not_found", "No slide has this id. It may have been deleted.")
+    return slide
+
+
+def slides_by_key(session: Session, keys: Collection[int]) -> dict[int, Slide]:
+    return {slide.key: slide for slide in session.scalars(select(Slide).where(Slide.key.in_(keys)))}
+
+
+def find_slide(session: Session, text: str) -> Slide | None:
+    """The slide with this id, or with this name, given with or without its extension."""
+    matches = list(session.scalars(select(Slide).where((Slide.id == text) | (Slide.name == text))))
+    if not matches:
+        longer = session.scalars(select(Slide).where(Slide.name.startswith(f"{text}.", autoescape=True)))
+        matches = [slide for slide in longer if text in (Path(slide.name).stem, slide.name.split(".ome.")[0])]
+    if len(matches) > 1:
+        choices = ", ".join(f"{slide.id} ({slide.relative_path})" for slide in matches[:5])
+        raise InvalidInput(
+            "ambiguous_name", f"{len(matches)} slides are named {text}. Give a path or an id: {choices}."
+        )
+    return matches[0] if matches else None
+
+
+def slide_path(session: Session, settings: Settings, slide: Slide) -> Path:
+    if slide.relative_path is None:
+        raise Conflict(
+            "no_slide_file", "Only this slide's features were imported, so it has no pixels to show or search."
+        )
+    folder = settings.uploads if slide.root_id is None else Path(session.get_one(Root, slide.root_id).path)
+    return folder / slide.relative_path

@@ -1,0 +1,52 @@
+"""How a slide moves between its statuses."""
+
+from collections.abc import Sequence
+
+from sqlalchemy import delete
+from sqlalchemy.orm import Session
+
+from parfocal.db.changes import record_changes
+from parfocal.db.events import emit
+from parfocal.db.tables.features import BagRow, DescriptorRow
+from parfocal.db.tables.jobs import Job
+from parfocal.db.tables.slides import Slide
+from parfocal.jobs.queue import Priority, enqueue_for_slides
+
+INDEX_JOB = "index"
+
+_BEYOND_REPAIR = frozenset({"unreadable", "unsupported_format", "worker_lost", "internal_error"})
+"""Faults that no edit in Parfocal cures."""
+
+
+def queue_indexing(session: Session, slides: Sequence[Slide], priority: Priority) -> None:
+    """A slide that is indexed again stays searchable by its old bags until the new ones replace them."""
+    for slide in slides:
+        slide.status, slide.error_code, slide.error_message = "queued", None, None
+    session.flush()
+    enqueue_for_slides(session, INDEX_JOB, [slide.key for slide in slides], priority)
+
+
+def mark_ready(session: Session, slide: Slide) -> None:
+    slide.status, slide.error_code, slide.error_message = "ready", None, None
+    emit(session, "slide.ready", slide_id=slide.id)
+
+
+def mark_faulty(session: Session, slide: Slide, code: str, message: str) -> None:
+    slide.status = "failed" if code in _BEYOND_REPAIR else "needs_attention"
+    slide.error_code, slide.error_message = code, message
+    if slide.patches:  # They describe a file or a scale that no longer holds.
+        session.execute(delete(BagRow).where(BagRow.slide_key == slide.key))
+        session.execute(delete(DescriptorRow).where(DescriptorRow.slide_key == slide.key))
+        slide.patches, slide.coverage = {}, {}
+        record_changes(session, [slide.key])
+    emit(session, "slide.needs_attention", slide_id=slide.id, status=slide.status, code=code)
+
+
+def follow_job(session: Session, job: Job) -> None:
+    """Show on the slide that its indexing job has failed or waits again."""
+    if job.kind != INDEX_JOB or (slide := session.get(Slide, job.slide_key)) is None:
+        return
+    if job.status == "failed":
+        mark_faulty(session, slide, job.error_code or "internal_error", job.error_message or "")
+    elif job.status == "queued":
+        slide.status = "queued"

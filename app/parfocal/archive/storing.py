@@ -1,0 +1,104 @@
+"""Storing slides' bags, which makes them searchable."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+import numpy as np
+from sqlalchemy import delete, select
+from sqlalchemy.orm import Session
+
+from parfocal.archive.bags import Bags, features_of, replace_bags
+from parfocal.archive.descriptors import add_descriptors
+from parfocal.archive.generations import Generation, load_generation
+from parfocal.db.changes import record_changes
+from parfocal.db.database import state_of
+from parfocal.db.tables.features import DescriptorRow, GenerationRow, RecipeRow
+from parfocal.db.tables.jobs import Job
+from parfocal.db.tables.slides import Slide
+from parfocal.errors import SlideError
+from parfocal.jobs.queue import Priority, enqueue
+from parfocal_models.hashing import fit_hasher
+
+REFIT_JOB = "refit"
+
+_FIRST_FIT_ROWS = 2000
+"""Keeps the first fit brief, as it runs inside a transaction."""
+
+
+def store_bags(session: Session, recipe_key: str, slides: Sequence[tuple[Slide, Bags]]) -> None:
+    """Replace these slides' bags, and describe them in the generation in use and in any being built."""
+    bags_by_key = {slide.key: bags for slide, bags in slides}
+    for bags in bags_by_key.values():
+        check_dimensions(session, recipe_key, bags)
+    replace_bags(session, recipe_key, bags_by_key)
+
+    state = state_of(session)
+    if state.generation_id is None:
+        state.generation_id = add_generation(session, Generation(recipe_key), bags_fitted={}).id
+    rows = session.scalars(select(GenerationRow).where(GenerationRow.recipe_key == recipe_key)).all()
+    for row in rows:
+        generation = covering(session, row, bags_by_key)
+        session.execute(
+            delete(DescriptorRow).where(DescriptorRow.generation_id == row.id, DescriptorRow.slide_key.in_(bags_by_key))
+        )
+        add_descriptors(
+            session, row.id, {key: generation.describe(features_of(bags)) for key, bags in bags_by_key.items()}
+        )
+        added = Counter(str(each) for slide, bags in slides for each in bags if str(each) not in slide.patches)
+        row.bags_added = dict(added + Counter(row.bags_added))
+
+    if recipe_key == state.recipe_key:
+        for slide, bags in slides:
+            slide.patches = {str(magnification): len(bag.features) for magnification, bag in sorted(bags.items())}
+        record_changes(session, bags_by_key)
+        if len(rows) == 1:
+            refit_if_doubled(session, rows[0])
+
+
+def check_dimensions(session: Session, recipe_key: str, bags: Bags) -> None:
+    recipe = session.get_one(RecipeRow, recipe_key)
+    for magnification, bag in bags.items():
+        found = bag.features.shape[1]
+        if (expected := recipe.dimensions.get(str(magnification))) is None:
+            recipe.dimensions = {**recipe.dimensions, str(magnification): found}
+        elif found != expected:
+            raise SlideError(
+                "wrong_dimensions",
+                f"It has {found} features a patch and the archive has {expected}. Compute it with the same encoder.",
+            )
+
+
+def add_generation(session: Session, generation: Generation, bags_fitted: Mapping[str, int]) -> GenerationRow:
+    row = GenerationRow(bags_fitted=dict(bags_fitted))
+    generation.write_to(row)
+    session.add(row)
+    session.flush()
+    return row
+
+
+def request_refit(session: Session, priority: Priority = Priority.UPKEEP) -> Job:
+    return enqueue(session, REFIT_JOB, priority=priority, subject=REFIT_JOB)
+
+
+def refit_if_doubled(session: Session, row: GenerationRow) -> None:
+    if any(added >= row.bags_fitted.get(magnification, 2) for magnification, added in row.bags_added.items()):
+        request_refit(session)
+
+
+def covering(session: Session, row: GenerationRow, bags_by_key: Mapping[int, Bags]) -> Generation:
+    """The generation, given a rough hash for any magnification it has not met, so that search never waits for a fit."""
+    generation = load_generation(session, row)
+    for magnification in {each for bags in bags_by_key.values() for each in bags} - generation.hashers.keys():
+        patches = np.concatenate(
+            [bags[magnification].features for bags in bags_by_key.values() if magnification in bags]
+        )
+        hasher = fit_hasher(patches[:: 1 + len(patches) // _FIRST_FIT_ROWS].astype(np.float32), "itq")
+        generation = replace(
+            generation,
+            hashers={**generation.hashers, magnification: hasher},
+            scales={**generation.scales, magnification: 1.0},
+        )
+        generation.write_to(row)
+        row.revision += 1
+    return generation

@@ -1,0 +1,45 @@
+"""`import-features`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from parfocal.cli.indexing import Sheet
+from parfocal.cli.opening import open_archive
+from parfocal.cli.output import AsJson
+
+commands = typer.Typer()
+
+
+@commands.command("import-features")
+def import_features(
+    folder: Annotated[Path, typer.Argument(exists=True, help="One .npy, .h5 or .pt file for each slide.")],
+    encoder: Annotated[str, typer.Option(help="The name of the model that computed them.")],
+    magnification: Annotated[int, typer.Option(help="5, 10 or 20.")] = 20,
+    metadata: Sheet = None,
+    as_json: AsJson = False,
+) -> None:
+    """Import features computed by CLAM, TRIDENT or your own code.
+
+    Repeat it with another magnification to add to the same slides. Exits with 1 if any file is refused.
+    """
+    if magnification not in (5, 10, 20):
+        raise typer.BadParameter("choose 5, 10 or 20", param_hint="--magnification")
+
+    from parfocal.archive import importing
+    from parfocal.cli.outcome import finish_batch
+    from parfocal.cli.sheets import apply_sheets
+    from parfocal.cli.waiting import progress_bar, wait_for_refits
+    from parfocal.jobs.launch import embedded_workers
+
+    archive = open_archive()
+    found = importing.find_feature_files(folder)
+    with progress_bar() as bar:
+        task = bar.add_task("Importing", total=len(found.files))
+        imported = importing.import_features(archive, found, encoder, magnification, lambda n: bar.advance(task, n))
+    apply_sheets(archive, [folder], metadata)
+    with embedded_workers(archive.settings):
+        wait_for_refits(archive)
+    skipped = [each for each in found.skipped if each.path != folder / "metadata.csv"]
+    finish_batch(archive, imported.slide_keys, skipped, as_json, imported.refused)

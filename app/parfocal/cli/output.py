@@ -1,0 +1,47 @@
+"""Results go to standard output and all else to standard error. Users' text is never read as markup."""
+
+import json
+import sys
+from collections.abc import Iterable, Sequence
+from typing import Annotated
+
+import typer
+
+from parfocal.errors import ParfocalError
+
+AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON document and nothing else.")]
+
+
+def printable(value: object) -> str:
+    """File names may hold terminal escapes."""
+    text = "" if value is None else str(value)
+    return "".join(character if character.isprintable() or character == "\n" else "?" for character in text)
+
+
+def say(message: str) -> None:
+    print(printable(message), file=sys.stderr, flush=True)
+
+
+def print_json(document: object) -> None:
+    print(json.dumps(document, indent=2, default=str))
+
+
+def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    from rich.box import SIMPLE_HEAD
+    from rich.console import Console
+    from rich.table import Column, Table
+
+    table = Table(*(Column(heading, overflow="fold") for heading in headings), box=SIMPLE_HEAD, show_edge=False)
+    for row in rows:
+        table.add_row(*map(printable, row))
+    Console(markup=False, emoji=False, highlight=False, width=None if sys.stdout.isatty() else 500).print(table)
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def report_error(error: ParfocalError) -> None:
+    say(f"Error ({error.code}): {error.message}")
+    if "--json" in sys.argv:
+        print_json({"error": {"code": error.code, "message": error.message}})

@@ -1,0 +1,104 @@
+"""What `search` does: read its options, work out what the query names, and show the reply."""
+
+from contextlib import nullcontext
+from pathlib import Path
+from typing import Any
+
+from pydantic import ValidationError
+
+from parfocal.archive.handle import Archive
+from parfocal.archive.queries.replies import WARNINGS, SearchReply
+from parfocal.archive.queries.requests import SearchOptions, SearchRequest
+from parfocal.archive.queries.search import search, timed
+from parfocal.archive.slides import find_slide
+from parfocal.cli.opening import open_archive
+from parfocal.cli.output import print_table, printable, say
+from parfocal.errors import InvalidInput, NotFound
+from parfocal.jobs.launch import embedded_workers
+
+
+def numbers(text: str, option: str) -> list[int]:
+    try:
+        return [int(part.strip().lower().removesuffix("x")) for part in text.split(",")]
+    except ValueError:
+        raise InvalidInput("invalid_request", f"{option} takes whole numbers with commas between them.") from None
+
+
+def rectangle(text: str) -> dict[str, int]:
+    if len(values := numbers(text, "--region")) != 4:
+        raise InvalidInput("invalid_request", "--region takes four numbers: X,Y,WIDTH,HEIGHT.")
+    return dict(zip(("x", "y", "width", "height"), values, strict=True))
+
+
+def grouped(filters: list[str]) -> dict[str, list[str]]:
+    values: dict[str, list[str]] = {}
+    for text in filters:
+        field, equals, value = text.partition("=")
+        if not equals:
+            raise InvalidInput("invalid_request", "--filter takes FIELD=VALUE, as in --filter site=Kidney.")
+        values.setdefault(field.strip().lower(), []).append(value)
+    return values
+
+
+def run(query: str, options: dict[str, Any], region: object, fallback_mpp: float | None) -> SearchReply:
+    try:
+        request = SearchRequest.model_validate({**options, "slide_id": "", "region": region})
+    except ValidationError as error:
+        fault = error.errors()[0]
+        raise InvalidInput("invalid_request", f"{fault['loc'][0]}: {fault['msg']}.") from None
+    archive = open_archive()
+    if (slide_id := _indexed(archive, query)) is None:
+        return _search_file(archive, Path(query), request, fallback_mpp)
+    with embedded_workers(archive.settings) if request.region else nullcontext():
+        return search(archive, request.model_copy(update={"slide_id": slide_id}))
+
+
+def _indexed(archive: Archive, query: str) -> str | None:
+    """The id of the slide that the query names, or None for a file from outside the archive."""
+    if Path(query).is_file():
+        from parfocal.archive.queries.by_file import indexed_copy
+
+        slide = indexed_copy(archive, Path(query))
+        return slide and slide.id
+    with archive.read() as session:
+        slide = find_slide(session, query)
+    if slide is None and not Path(query).is_dir():
+        raise NotFound("slide_not_found", f"No slide has the id or name {query}, and there is no such file.")
+    return slide and slide.id
+
+
+def _search_file(archive: Archive, path: Path, request: SearchRequest, fallback_mpp: float | None) -> SearchReply:
+    from parfocal.archive.queries.by_file import search_file
+
+    if request.region:
+        raise InvalidInput(
+            "invalid_request", "--region needs an indexed slide. Run `parfocal index` on this one first."
+        )
+    options: SearchOptions = request
+    say("This file is not in the archive. Reading it for this search only.")
+    with embedded_workers(archive.settings):
+        return timed(lambda: search_file(archive, path, options, fallback_mpp))
+
+
+def show(reply: SearchReply, as_json: bool) -> None:
+    if as_json:
+        print(reply.model_dump_json(indent=2))
+        return
+    print_table(
+        ["", "Slide", "Distance", "Diagnosis", "Site", "Patient"],
+        [
+            [place, hit.slide.name, f"{hit.distance:.4g}", hit.slide.diagnosis, hit.slide.site, hit.slide.patient]
+            for place, hit in enumerate(reply.hits, 1)
+        ],
+    )
+    if not reply.hits:
+        print("No other slide is in scope. Loosen the filters, or try --exclude slide.")
+    if reply.votes:
+        print(
+            printable(
+                f"Votes of {reply.voters}: " + ", ".join(f"{vote.diagnosis} {vote.count}" for vote in reply.votes)
+            )
+        )
+    print(f"Method {reply.method} at {', '.join(f'{each}x' for each in reply.magnifications)}, {reply.took_ms:g} ms.")
+    for code in reply.warnings:
+        say(f"Note: {WARNINGS[code]}")

@@ -1,0 +1,82 @@
+"""Running the web server and, when embedded, its workers."""
+
+import logging
+import socket
+import sys
+import tempfile
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+from threading import Thread
+
+import uvicorn
+from sqlalchemy import select
+
+from parfocal.access.keys import in_force
+from parfocal.access.sessions import sign_in_link
+from parfocal.api.app import create_app
+from parfocal.archive.handle import Archive
+from parfocal.archive.recipes import check_configured_recipe
+from parfocal.archive.scanning import scan
+from parfocal.cli.output import say
+from parfocal.cli.sheets import apply_sheets
+from parfocal.db.tables.access import ApiKey
+from parfocal.errors import Conflict, ParfocalError
+from parfocal.jobs.launch import embedded_workers
+from parfocal.logs import configure_logging
+from parfocal.settings import Settings, from_environment
+
+
+def run_server(paths: Sequence[Path], host: str, port: int) -> None:
+    configure_logging(logging.WARNING if sys.stderr.isatty() else logging.INFO)
+    settings = from_environment(Settings)
+    roots = (*settings.archive_roots, *(path for path in paths if path.is_dir()))
+    archive = Archive(settings.model_copy(update={"archive_roots": roots}))
+    if settings.embedded:  # In production only the workers need the weights.
+        check_configured_recipe(archive)
+    tempfile.tempdir = str(settings.scratch)  # Uploads are spooled on the data disk, not in a small /tmp.
+    listener = _listen(host, port)
+    # uvicorn's access log would show query strings, which hold patient identifiers.
+    config = uvicorn.Config(create_app(archive), log_config=None, access_log=False, timeout_graceful_shutdown=5)
+    _announce(
+        archive,
+        settings.public_url or f"http://{'127.0.0.1' if host == '0.0.0.0' else host}:{listener.getsockname()[1]}",
+    )
+    with embedded_workers(archive.settings):
+        Thread(target=_warm_up, args=(archive,), daemon=True).start()
+        Thread(target=_index, args=(archive, paths), daemon=True).start()
+        uvicorn.Server(config).run(sockets=[listener])
+
+
+def _listen(host: str, port: int) -> socket.socket:
+    try:
+        listener = socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
+    except OSError as error:
+        raise Conflict(
+            "cannot_listen", f"Cannot listen on {host}:{port} ({error.strerror}). Try another --port."
+        ) from None
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return listener
+
+
+def _announce(archive: Archive, url: str) -> None:
+    """A link is a credential, so it goes only to a terminal, or to a log while there is no other way in."""
+    with archive.write() as session:
+        has_keys = session.scalar(select(ApiKey.id).where(in_force()).limit(1)) is not None
+        link = sign_in_link(session, url) if sys.stdout.isatty() or not has_keys else None
+    print(f"Parfocal is serving at {url}", flush=True)
+    print(f"Sign in: {link}" if link else "For a sign-in link, run `parfocal keys link`.", flush=True)
+
+
+def _warm_up(archive: Archive) -> None:
+    with suppress(Conflict), archive.live_index.reading():
+        pass
+
+
+def _index(archive: Archive, paths: Sequence[Path]) -> None:
+    try:
+        for path in paths:
+            scan(archive, path)
+        apply_sheets(archive, list(paths), None)
+    except ParfocalError as error:
+        say(f"Error ({error.code}): {error.message}")

@@ -1,0 +1,61 @@
+"""Recipes and their bags; generations and their descriptors."""
+
+from datetime import datetime
+
+from sqlalchemy import ForeignKey, Index
+from sqlalchemy.orm import Mapped, mapped_column
+
+from parfocal.db.base import Base, Json, now
+
+
+class RecipeRow(Base):
+    __tablename__ = "recipes"
+
+    key: Mapped[str] = mapped_column(primary_key=True)
+    definition: Mapped[Json]
+    dimensions: Mapped[Json] = mapped_column(default=dict)
+    """Features per patch at each magnification, known from the first bag on."""
+
+
+class BagRow(Base):
+    __tablename__ = "bags"
+
+    slide_key: Mapped[int] = mapped_column(ForeignKey("slides.key", ondelete="CASCADE"), primary_key=True)
+    recipe_key: Mapped[str] = mapped_column(ForeignKey("recipes.key"), primary_key=True)
+    magnification: Mapped[int] = mapped_column(primary_key=True)
+    count: Mapped[int]
+    positions: Mapped[bytes | None]
+    """Little-endian int32 rows of x, y and size in level-0 pixels."""
+    features: Mapped[bytes]
+    """Little-endian float16, one row a patch."""
+
+
+class GenerationRow(Base):
+    """The generation in use, or one being built to replace it."""
+
+    __tablename__ = "generations"
+    __table_args__ = ({"sqlite_autoincrement": True},)
+
+    id: Mapped[int] = mapped_column(primary_key=True)
+    revision: Mapped[int] = mapped_column(default=0)
+    """Rises when a magnification that the fit never saw is added."""
+    recipe_key: Mapped[str] = mapped_column(ForeignKey("recipes.key"))
+    created_at: Mapped[datetime] = mapped_column(default=now)
+    bags_fitted: Mapped[Json]
+    bags_added: Mapped[Json] = mapped_column(default=dict)
+    """Per magnification, since the fit. Counted here so that noticing a doubling costs the same at any size."""
+    summary: Mapped[Json] = mapped_column(deferred=True)
+    arrays: Mapped[bytes] = mapped_column(deferred=True)
+    """Safetensors."""
+
+
+class DescriptorRow(Base):
+    """What search knows of one slide in one generation: medians, codes and the learned vector."""
+
+    __tablename__ = "descriptors"
+    __table_args__ = (Index(None, "slide_key"),)
+
+    generation_id: Mapped[int] = mapped_column(ForeignKey("generations.id", ondelete="CASCADE"), primary_key=True)
+    slide_key: Mapped[int] = mapped_column(ForeignKey("slides.key", ondelete="CASCADE"), primary_key=True)
+    arrays: Mapped[bytes]
+    """Safetensors."""

@@ -1,0 +1,1 @@
+"""Cases, PACS series, resumable uploads and webhook deliveries."""

@@ -1,0 +1,52 @@
+"""Jobs, with their leases."""
+
+from datetime import datetime
+from typing import Literal
+
+from sqlalchemy import ForeignKey, Index, Text, select
+from sqlalchemy.orm import Mapped, column_property, mapped_column
+
+from parfocal.db.base import Base, Json, new_id, now
+from parfocal.db.tables.slides import Slide
+
+JobStatus = Literal["queued", "running", "succeeded", "failed", "cancelled"]
+Lane = Literal["bulk", "interactive"]
+
+
+class Job(Base):
+    __tablename__ = "jobs"
+    __table_args__ = (Index(None, "status", "lane", "priority", "key"),)
+
+    key: Mapped[int] = mapped_column(primary_key=True)
+    id: Mapped[str] = mapped_column(unique=True, default=new_id)
+    kind: Mapped[str]
+    lane: Mapped[Lane] = mapped_column(Text, default="bulk")
+    priority: Mapped[int]
+    """The lowest runs first."""
+    subject: Mapped[str | None] = mapped_column(index=True)
+    """Jobs with the same subject never run at once, and only one of them waits."""
+    slide_key: Mapped[int | None] = mapped_column(ForeignKey("slides.key", ondelete="CASCADE"), index=True)
+    slide_id: Mapped[str | None] = column_property(
+        select(Slide.id).where(Slide.key == slide_key).correlate_except(Slide).scalar_subquery()
+    )
+    payload: Mapped[Json] = mapped_column(default=dict)
+
+    status: Mapped[JobStatus] = mapped_column(Text, default="queued")
+    progress: Mapped[float] = mapped_column(default=0.0)
+    result: Mapped[Json | None]
+    error_code: Mapped[str | None]
+    error_message: Mapped[str | None]
+
+    attempts: Mapped[int] = mapped_column(default=0)
+    run_after: Mapped[datetime] = mapped_column(default=now)
+    worker: Mapped[str | None]
+    lease_token: Mapped[str | None]
+    lease_until: Mapped[datetime | None]
+
+    created_at: Mapped[datetime] = mapped_column(default=now)
+    started_at: Mapped[datetime | None]
+    finished_at: Mapped[datetime | None]
+    expires_at: Mapped[datetime | None] = mapped_column(index=True)
+    """Set on questions, which are not listed and are deleted once answered or expired."""
+    attachment: Mapped[bytes | None] = mapped_column(deferred=True)
+    """Bytes on their way to the worker, then its answer."""

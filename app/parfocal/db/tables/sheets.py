@@ -1,0 +1,1 @@
+"""Rows of metadata sheets, kept for slides that arrive later."""

@@ -1,0 +1,97 @@
+"""Slides, where their files lie, and the spelling of their labels."""
+
+from datetime import datetime
+from typing import Literal
+
+from sqlalchemy import BigInteger, ForeignKey, Index, Text, UniqueConstraint
+from sqlalchemy.orm import Mapped, mapped_column
+
+from parfocal.db.base import Base, Json, new_id, now
+
+SlideStatus = Literal["queued", "indexing", "ready", "needs_attention", "failed"]
+Origin = Literal["reference", "upload", "pacs", "import"]
+
+
+class Root(Base):
+    """A folder of slides that Parfocal only ever reads. No root lies inside another."""
+
+    __tablename__ = "roots"
+
+    id: Mapped[int] = mapped_column(primary_key=True)
+    path: Mapped[str] = mapped_column(unique=True)
+    away: Mapped[bool] = mapped_column(default=False)
+    """The share cannot be reached, so its jobs wait."""
+
+
+class Slide(Base):
+    __tablename__ = "slides"
+    __table_args__ = (
+        UniqueConstraint("root_id", "relative_path"),
+        *(Index(None, field, "key") for field in ("status", "site", "diagnosis", "stain")),
+        # Indexes and the change log name slides by key, so a deleted slide's key must never come back.
+        {"sqlite_autoincrement": True},
+    )
+
+    key: Mapped[int] = mapped_column(primary_key=True)
+    id: Mapped[str] = mapped_column(unique=True, default=new_id)
+    name: Mapped[str] = mapped_column(index=True)
+    origin: Mapped[Origin] = mapped_column(Text)
+    created_at: Mapped[datetime] = mapped_column(default=now)
+
+    root_id: Mapped[int | None] = mapped_column(ForeignKey("roots.id"))
+    """None for files in the uploads folder."""
+    relative_path: Mapped[str | None]
+    """None for imported features, which have no file."""
+    size_bytes: Mapped[int | None] = mapped_column(BigInteger)
+    mtime_ns: Mapped[int | None] = mapped_column(BigInteger)
+    fingerprint: Mapped[str | None] = mapped_column(index=True)
+
+    status: Mapped[SlideStatus] = mapped_column(Text, default="queued")
+    error_code: Mapped[str | None]
+    error_message: Mapped[str | None]
+
+    stated_mpp: Mapped[float | None]
+    """Set for this slide by a person or a sheet; wins over the file's own scale."""
+    fallback_mpp: Mapped[float | None]
+    """Used only if the file has no usable scale."""
+    mpp: Mapped[float | None]
+    scale_source: Mapped[str | None]
+    format: Mapped[str | None]
+    width: Mapped[int | None]
+    height: Mapped[int | None]
+    patches: Mapped[Json] = mapped_column(default=dict)
+    coverage: Mapped[Json] = mapped_column(default=dict)
+    quality: Mapped[Json] = mapped_column(default=dict)
+
+    patient: Mapped[str | None] = mapped_column(index=True)
+    issuer: Mapped[str | None]
+    """Who issued the patient identifier."""
+    accession: Mapped[str | None] = mapped_column(index=True)
+    site: Mapped[str | None]
+    diagnosis: Mapped[str | None]
+    institution: Mapped[str | None]
+    stain: Mapped[str | None]
+    preparation: Mapped[str | None]
+    diagnosis_inherited: Mapped[bool] = mapped_column(default=False)
+    diagnosis_preliminary: Mapped[bool] = mapped_column(default=False)
+    attributes: Mapped[Json] = mapped_column(default=dict)
+    sources: Mapped[Json] = mapped_column(default=dict)
+    """Per metadata field, where its value came from."""
+
+
+class Preview(Base):
+    __tablename__ = "previews"
+
+    slide_key: Mapped[int] = mapped_column(ForeignKey("slides.key", ondelete="CASCADE"), primary_key=True)
+    thumbnail_jpeg: Mapped[bytes]
+    mask_png: Mapped[bytes]
+
+
+class Term(Base):
+    """The spelling first seen of a label, which all its other spellings take."""
+
+    __tablename__ = "terms"
+
+    field: Mapped[str] = mapped_column(primary_key=True)
+    folded: Mapped[str] = mapped_column(primary_key=True)
+    spelling: Mapped[str]

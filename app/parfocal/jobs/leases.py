@@ -1,0 +1,135 @@
+"""Claiming a job, holding on to it, and taking it back from a worker that has gone."""
+
+import os
+import socket
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from datetime import timedelta
+
+from sqlalchemy import ColumnElement, Select, or_, select, update
+from sqlalchemy.orm import Session, aliased
+
+from parfocal.db.base import Json, new_id, now
+from parfocal.db.database import Database
+from parfocal.db.tables.jobs import Job, Lane
+from parfocal.db.tables.slides import Root, Slide
+from parfocal.db.tables.state import State
+from parfocal.errors import ParfocalError
+from parfocal.jobs.queue import finish
+from parfocal.settings import Settings
+
+
+class LeaseLost(BaseException):
+    """The job was cancelled or given to another worker. Not an Exception, so no handler takes it for a fault."""
+
+
+@dataclass
+class Lease:
+    """A worker's hold on a job, and all that the job's handler needs of it."""
+
+    database: Database
+    seconds: float
+    token: str
+    job_id: str
+    kind: str
+    slide_key: int | None
+    payload: Json
+    attachment: bytes | None
+    progress: float = 0.0
+    lost: bool = False
+    succeeded: bool = False
+
+    def report(self, progress: float) -> None:
+        """Cheap enough to call often: the next heartbeat stores it."""
+        if self.lost:
+            raise LeaseLost
+        self.progress = progress
+
+    def heartbeat(self) -> None:
+        renewed = {"lease_until": now() + timedelta(seconds=self.seconds), "progress": self.progress}
+        with self.database.write_alongside() as session:
+            self.lost = session.scalar(update(Job).where(self._held).values(renewed).returning(Job.key)) is None
+
+    @contextmanager
+    def write(self) -> Iterator[Session]:
+        """A transaction that opens only while the lease is held, so a worker presumed dead cannot commit late."""
+        with self.database.write() as session:
+            self.job(session)
+            yield session
+
+    def job(self, session: Session) -> Job:
+        if (job := session.scalar(select(Job).where(self._held))) is None:
+            raise LeaseLost
+        return job
+
+    def succeed(self, session: Session, result: Json | None = None, attachment: bytes | None = None) -> None:
+        """Call inside `write`, so that the job's work and its success commit together."""
+        job = self.job(session)
+        job.result, job.attachment = result, attachment
+        finish(session, job, "succeeded")
+        self.succeeded = True
+
+    @property
+    def _held(self) -> ColumnElement[bool]:
+        return (Job.id == self.job_id) & (Job.lease_token == self.token)
+
+
+def worker_name(pid: int | None = None) -> str:
+    return f"{socket.gethostname()}:{pid or os.getpid()}"
+
+
+def has_due_job(database: Database, lane: Lane) -> bool:
+    with database.read() as session:
+        return session.scalar(_next_due(lane)) is not None
+
+
+def claim(database: Database, lane: Lane, seconds: float) -> Lease | None:
+    """The attempt is counted before any work, so a slide that kills its worker is not tried for ever."""
+    if not has_due_job(database, lane):
+        return None
+    with database.write() as session:
+        if (job := session.scalar(_next_due(lane))) is None:
+            return None
+        job.status, job.attempts, job.progress, job.started_at = "running", job.attempts + 1, 0.0, now()
+        job.worker, job.lease_token, job.lease_until = worker_name(), new_id(), now() + timedelta(seconds=seconds)
+        return Lease(database, seconds, job.lease_token, job.id, job.kind, job.slide_key, job.payload, job.attachment)
+
+
+def retry_or_fail(session: Session, job: Job, error: ParfocalError, settings: Settings) -> None:
+    if job.attempts >= settings.max_attempts or job.expires_at is not None:
+        finish(session, job, "failed", error)
+    else:
+        _queue_again(job, settings.retry_seconds * 2 ** (job.attempts - 1))
+        job.error_code, job.error_message = error.code, error.message
+
+
+def release(job: Job, wait_seconds: float = 0) -> None:
+    """Give the job back without spending an attempt, because it was not at fault."""
+    job.attempts -= 1
+    _queue_again(job, wait_seconds)
+
+
+def running(session: Session, which: ColumnElement[bool]) -> list[Job]:
+    return list(session.scalars(select(Job).where(Job.status == "running", which)))
+
+
+def _queue_again(job: Job, wait_seconds: float) -> None:
+    job.status, job.lease_token, job.progress = "queued", None, 0.0
+    job.run_after = now() + timedelta(seconds=wait_seconds)
+
+
+def _next_due(lane: Lane) -> Select[Job]:
+    other = aliased(Job)
+    busy_subjects = select(other.subject).where(other.status == "running", other.subject.is_not(None))
+    on_absent_share = select(Slide.key).join(Root).where(Slide.key == Job.slide_key, Root.away).exists()
+    query = select(Job).where(
+        Job.status == "queued",
+        Job.lane == lane,
+        Job.run_after <= now(),
+        or_(Job.subject.is_(None), Job.subject.not_in(busy_subjects)),
+        ~on_absent_share,
+    )
+    if lane == "bulk":
+        query = query.where(~select(State.id).where(State.paused).exists())
+    return query.order_by(Job.priority, Job.key).limit(1)

@@ -1,0 +1,104 @@
+"""Settings, read from PARFOCAL_* environment variables."""
+
+import os
+from pathlib import Path
+from typing import Annotated, Literal, Self, TypeVar
+
+from pydantic import Field, PositiveFloat, PositiveInt, ValidationError, field_validator, model_validator
+from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
+
+from parfocal.errors import InvalidInput
+
+GIB = 1024**3
+MAX_K = 1000
+MAX_PAGE = 1000
+
+
+class EnvironmentSettings(BaseSettings):
+    model_config = SettingsConfigDict(env_prefix="PARFOCAL_", env_ignore_empty=True, frozen=True)
+
+
+class Settings(EnvironmentSettings):
+    home: Path = Field(default=Path("~/.local/share/parfocal"), validate_default=True)
+    """The data folder: uploads, snapshots and, when embedded, the database."""
+    database_url: str | None = Field(default=None, repr=False)
+    broker_url: str | None = Field(default=None, repr=False)
+    recipe: str | None = None
+    """A recipe's name, a hub id, a model folder or a recipe file. An archive keeps the one it started with."""
+    hash_method: Literal["itq", "snrq"] | None = None
+    """By default the recipe's, which is ITQ for all but kimianet."""
+    archive_roots: Annotated[tuple[Path, ...], NoDecode] = ()
+    """The folders, separated as in PATH, whose slides REST callers may refer to."""
+    public_url: str | None = None
+    """Where browsers reach the service, when that is through a proxy."""
+
+    workers: PositiveInt = 1
+    """Bulk jobs run at once on this machine. Each holds its own copy of the encoder."""
+    max_attempts: PositiveInt = 3
+    lease_seconds: PositiveFloat = 120
+    retry_seconds: PositiveFloat = 5
+    """The wait before a job's second attempt; it doubles with each further one."""
+    stall_seconds: PositiveFloat = 600
+    """How long indexing may make no progress before its process is taken to be hung."""
+    interactive_seconds: PositiveFloat = 60
+    """How long a region or image query waits for the encoder."""
+    session_hours: PositiveFloat = 12
+
+    max_upload_bytes: PositiveInt = 100 * GIB
+    max_unzipped_bytes: PositiveInt = 200 * GIB
+    max_json_bytes: PositiveInt = 1024**2
+    max_image_bytes: PositiveInt = 100 * 1024**2
+    max_image_pixels: PositiveInt = 100_000_000
+    max_sheet_rows: PositiveInt = 2_000_000
+
+    @field_validator("archive_roots", mode="before")
+    @classmethod
+    def _split_like_path(cls, roots: object) -> object:
+        return [root for root in roots.split(os.pathsep) if root] if isinstance(roots, str) else roots
+
+    @field_validator("home")
+    @classmethod
+    def _absolute(cls, home: Path) -> Path:
+        return home.expanduser().resolve()
+
+    @model_validator(mode="after")
+    def _broker_needs_database(self) -> Self:
+        if self.broker_url and not self.database_url:
+            raise ValueError("PARFOCAL_BROKER_URL needs PARFOCAL_DATABASE_URL, the Postgres that all workers share")
+        return self
+
+    def as_environment(self) -> dict[str, str]:
+        """The variables that give a child process these same settings."""
+        values = {**self.model_dump(exclude_none=True), "archive_roots": os.pathsep.join(map(str, self.archive_roots))}
+        return {f"PARFOCAL_{name.upper()}": str(value) for name, value in values.items()}
+
+    @property
+    def embedded(self) -> bool:
+        return self.broker_url is None
+
+    @property
+    def uploads(self) -> Path:
+        return self.home / "uploads"
+
+    @property
+    def snapshots(self) -> Path:
+        return self.home / "snapshots"
+
+    @property
+    def scratch(self) -> Path:
+        """Locks, signals and half-received files: nothing here is worth a backup."""
+        return self.home / "run"
+
+
+Kind = TypeVar("Kind", bound=EnvironmentSettings)
+
+
+def from_environment(kind: type[Kind]) -> Kind:
+    try:
+        return kind()
+    except ValidationError as error:
+        faults = [
+            f"PARFOCAL_{str(fault['loc'][0]).upper()}: {fault['msg']}" if fault["loc"] else fault["msg"]
+            for fault in error.errors()
+        ]
+        raise InvalidInput("bad_setting", f"Correct these settings. {'; '.join(faults)}.") from None

@@ -1,0 +1,29 @@
+"""A worker of the production deployment: `python -m parfocal_workers.celery_worker LOG_LEVEL LANE`.
+
+The solo pool runs jobs in this very process, which its supervisor can kill and replace. Nothing forks, so CUDA,
+OpenMP and OpenSlide are all safe.
+"""
+
+from parfocal.archive.handle import Archive
+from parfocal.db.tables.jobs import Lane
+from parfocal.jobs.dispatch import TASK_NAME
+from parfocal.jobs.leases import worker_name
+from parfocal_workers.process import begin_worker
+from parfocal_workers.runner import run_next
+
+
+def main() -> None:
+    lane = begin_worker()
+    archive = Archive()
+    app = archive.dispatcher.celery
+
+    def run(woken: Lane) -> None:
+        run_next(archive, woken)
+
+    app.task(run, name=TASK_NAME)
+    alone = {"without_gossip": True, "without_mingle": True, "without_heartbeat": True}
+    app.Worker(pool_cls="solo", concurrency=1, queues=[lane], hostname=worker_name(), quiet=True, **alone).start()
+
+
+if __name__ == "__main__":
+    main()

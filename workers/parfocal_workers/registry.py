@@ -1,0 +1,23 @@
+"""What workers can do. Functions are named by string, so a process imports only those it runs."""
+
+HANDLERS = {
+    "index": "parfocal_workers.indexing:index_slide",
+    "embed_file": "parfocal_workers.indexing:embed_file",
+    "embed_query": "parfocal_workers.regions:embed_query",
+    "index_region": "parfocal_workers.regions:index_region",
+    "scan": "parfocal_workers.scanning:scan",
+    "change_recipe": "parfocal_workers.recipe_change:change_recipe",
+    "reembed": "parfocal_workers.recipe_change:reembed",
+    "refit": "parfocal_workers.refit:refit",
+    "learn": "parfocal_workers.learning:learn",
+    "evaluate": "parfocal_workers.evaluation:evaluate",
+    "train": "parfocal_workers.training:train",
+    "predict": "parfocal_workers.prediction:predict",
+    "fetch": "parfocal_workers.pacs:fetch",
+}
+"""By job kind: `handler(archive, lease)`."""
+
+DUTIES = {
+    "parfocal_workers.sweeper:sweep": 2.0,
+}
+"""`duty(archive)` and the seconds between its runs. Every supervisor runs them, so several may at once."""

@@ -1,0 +1,45 @@
+"""Recovers from lost workers and lost messages."""
+
+from typing import get_args
+
+from sqlalchemy import ColumnElement, delete
+
+from parfocal.archive.handle import Archive
+from parfocal.archive.status import follow_job
+from parfocal.db.base import now
+from parfocal.db.tables.jobs import Job, Lane
+from parfocal.errors import Unavailable
+from parfocal.jobs.leases import has_due_job, release, retry_or_fail, running
+
+_WORKER_LOST = Unavailable(
+    "worker_lost",
+    "The worker crashed, hung or ran out of memory on this job. If other jobs succeed the file is probably damaged: "
+    "export it from the scanner again. Otherwise check the worker, then retry.",
+)
+
+
+def sweep(archive: Archive) -> None:
+    take_back(archive, Job.lease_until < now())
+    expired = Job.expires_at < now()
+    with archive.read() as session:
+        any_expired = session.query(Job.key).filter(expired).first()
+    if any_expired:
+        with archive.write() as session:
+            session.execute(delete(Job).where(expired))
+    for lane in get_args(Lane):
+        if has_due_job(archive.database, lane):
+            archive.dispatcher.remind(lane)
+
+
+def take_back(archive: Archive, which: ColumnElement[bool], *, blameless: bool = False) -> None:
+    """End the leases of these running jobs. A blameless job, whose worker was asked to stop, spends no attempt."""
+    with archive.read() as session:
+        if not running(session, which):
+            return
+    with archive.write() as session:
+        for job in running(session, which):
+            if blameless:
+                release(job)
+            else:
+                retry_or_fail(session, job, _WORKER_LOST, archive.settings)
+            follow_job(session, job)
