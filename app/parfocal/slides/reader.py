@@ -1,0 +1,166 @@
+"""Open a slide in any supported format and read any rectangle of it at any size."""
+
+import logging
+import math
+from pathlib import Path
+from typing import Self
+
+import cv2
+import numpy as np
+import openslide
+
+from parfocal.errors import SlideError
+from parfocal.slides.companions import require_local_companions
+from parfocal.slides.openslide_pyramid import OpenSlidePyramid, raise_if_unreachable
+from parfocal.slides.pyramid import Box, Header, Pixels, Pyramid, TileCache, Window
+from parfocal.slides.scale import MOST_ENLARGEMENT, Scale, mpp_at, resolve_scale
+from parfocal.slides.tiff_pyramid import TiffPyramid
+
+LEVEL_SLACK = 1.02
+"""A level this much coarser than asked for is still used: the next finer one may hold sixteen times the pixels."""
+
+_MOST_SIDE_PX = 2_000_000
+_MOST_WINDOW_PIXELS = 4096 * 4096
+_TIFF_SIGNATURES = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
+
+
+class Slide:
+    """An open slide. Any number of threads may read it at once."""
+
+    def __init__(self, pyramid: Pyramid, header: Header, scale: Scale) -> None:
+        self.pyramid = pyramid
+        self.levels = pyramid.levels
+        self.width, self.height = self.levels[0].width, self.levels[0].height
+        self.format = header.format
+        self.icc_profile = header.icc_profile
+        self.mpp, self.aspect = scale.mpp, scale.aspect
+        self.scale_source, self.warnings = scale.source, list(scale.warnings)
+        x, y, width, height = header.bounds or Box(0, 0, self.width, self.height)
+        left, top = min(max(int(x), 0), self.width - 1), min(max(int(y), 0), self.height - 1)
+        right, bottom = min(int(x + width), self.width), min(int(y + height), self.height)
+        self.bounds = Box(left, top, max(right - left, 1), max(bottom - top, 1))
+        """The scanned part of the canvas."""
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self.pyramid.close()
+
+    def resolves(self, magnification: float) -> bool:
+        return max(self.mpp, self.mpp / self.aspect) <= mpp_at(magnification) * MOST_ENLARGEMENT
+
+    def window(self, box: Box, width: int, height: int) -> Window:
+        """The cheapest stored pixels that show `box` at `width` by `height`."""
+        wanted = min(box.width / width, box.height / height) * LEVEL_SLACK
+        index = max((index for index, level in enumerate(self.levels) if level.downsample <= wanted), default=0)
+        level = self.levels[index]
+        reduction = max((factor for factor in level.reductions if level.downsample * factor <= wanted), default=1)
+        step = level.downsample * reduction
+        x, y, across, down = (round(value / step) for value in box)
+        across, down = max(across, 1), max(down, 1)
+        # Rounding may reach one pixel past the level's edge, which would draw a white line there.
+        x -= x > 0 and x + across == math.ceil(level.width / reduction) + 1
+        y -= y > 0 and y + down == math.ceil(level.height / reduction) + 1
+        return Window(index, reduction, x, y, across, down)
+
+    def read(self, box: Box, width: int, height: int, cache: TileCache | None = None) -> Pixels:
+        """`box` as RGB of the given size, in bounded memory. Raises CorruptTile if any of it is damaged."""
+        window = self.window(box, width, height)
+        if window.width * window.height <= _MOST_WINDOW_PIXELS or width == height == 1:
+            return resized(self.pyramid.read(window, cache), width, height)
+        if width >= height:
+            cut = box.width * (width // 2) / width
+            first = self.read(box._replace(width=cut), width // 2, height)
+            second = self.read(box._replace(x=box.x + cut, width=box.width - cut), width - width // 2, height)
+            return np.hstack([first, second])
+        cut = box.height * (height // 2) / height
+        first = self.read(box._replace(height=cut), width, height // 2)
+        second = self.read(box._replace(y=box.y + cut, height=box.height - cut), width, height - height // 2)
+        return np.vstack([first, second])
+
+
+def resized(pixels: Pixels, width: int, height: int) -> Pixels:
+    # Exact halving is several times quicker than averaging by any other factor.
+    while pixels.shape[1] >= 2 * width and pixels.shape[0] >= 2 * height and not any(np.mod(pixels.shape[:2], 2)):
+        pixels = cv2.resize(pixels, None, fx=0.5, fy=0.5, interpolation=cv2.INTER_AREA)
+    if pixels.shape[:2] != (height, width):
+        # Averaging by a factor near 1 blurs some columns and not others; cubic keeps them alike.
+        is_shrinking = pixels.shape[1] > 1.3 * width or pixels.shape[0] > 1.3 * height
+        pixels = cv2.resize(pixels, (width, height), interpolation=cv2.INTER_AREA if is_shrinking else cv2.INTER_CUBIC)
+    return pixels
+
+
+def open_slide(path: Path | str, *, mpp: float | None = None, fallback_mpp: float | None = None) -> Slide:
+    """`mpp` overrides the file's scale; `fallback_mpp` applies only if the file has no usable one."""
+    # Callers read in threads of their own, beside which OpenCV's pool only burns time.
+    cv2.setNumThreads(0)
+    # Its complaints about odd tags quote file names.
+    logging.getLogger("tifffile").disabled = True
+    pyramid, header = _open_pyramid(Path(path))
+    try:
+        if not all(0 < side <= _MOST_SIDE_PX for side in pyramid.levels[0][:2]):
+            raise _damaged("it states an impossible size")
+        return Slide(pyramid, header, resolve_scale(header, mpp, fallback_mpp))
+    except SlideError:
+        pyramid.close()
+        raise
+
+
+def _open_pyramid(path: Path) -> tuple[Pyramid, Header]:
+    with path.open("rb") as file:
+        signature = file.read(4)
+    if not signature:
+        raise _damaged("it is empty")
+    vendor = openslide.OpenSlide.detect_format(path)
+    if signature not in _TIFF_SIGNATURES:
+        require_local_companions(path, vendor)
+    elif vendor in (None, "generic-tiff", "aperio"):
+        return _open_plain_tiff(path, vendor)
+    general = _open_with_openslide(path)
+    return general, general.header
+
+
+def _open_plain_tiff(path: Path, vendor: str | None) -> tuple[Pyramid, Header]:
+    if vendor != "aperio":
+        direct = _open_with_tifffile(path)
+        return direct, direct.header
+    # OpenSlide knows Aperio's properties, its JPEG 2000 colours, and how to fill the tiles its scanners drop.
+    general = _open_with_openslide(path)
+    try:
+        direct = _open_with_tifffile(path)
+    except SlideError:
+        return general, general.header
+    is_direct = direct.is_complete_jpeg and direct.levels[0][:2] == general.levels[0][:2]
+    (general if is_direct else direct).close()
+    return direct if is_direct else general, general.header
+
+
+def _open_with_openslide(path: Path) -> OpenSlidePyramid:
+    try:
+        return OpenSlidePyramid(path)
+    except openslide.OpenSlideError as error:
+        raise_if_unreachable(path, error)
+        if isinstance(error, openslide.OpenSlideUnsupportedFormatError):
+            raise SlideError(
+                "unsupported_format",
+                "This file is damaged, lacks its companion files or is not in a slide format that Parfocal reads. "
+                "Copy it again, or export it as a tiled, pyramidal TIFF or as DICOM.",
+            ) from error
+        raise _damaged(str(error).replace(f"{path.parent}/", "")) from error
+
+
+def _open_with_tifffile(path: Path) -> TiffPyramid:
+    try:
+        return TiffPyramid(path)
+    except (OSError, SlideError):
+        raise
+    except Exception as error:  # A damaged directory can trip the parser anywhere.
+        raise _damaged("its TIFF structure is broken or cut short") from error
+
+
+def _damaged(cause: str) -> SlideError:
+    return SlideError("unreadable", f"The slide cannot be read ({cause}). Copy it again from the scanner or rescan it.")
