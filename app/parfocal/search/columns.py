@@ -20,15 +20,16 @@ Rows = NDArray[np.int64]
 
 KEYS, FINGERPRINTS, LABELS, LEARNED = "keys", "fingerprints", "labels", "learned"
 CHUNK_SLIDES = 1024
+MEDIANS, CODES = "medians.", "codes."
 _COUNT = "count."
 
 
 def medians_column(magnification: int) -> str:
-    return f"medians.{magnification}"
+    return f"{MEDIANS}{magnification}"
 
 
 def codes_column(magnification: int) -> str:
-    return f"codes.{magnification}"
+    return f"{CODES}{magnification}"
 
 
 def label_column(field: str) -> str:
@@ -95,8 +96,8 @@ def aligned(chunks: Iterable[Columns]) -> Iterator[tuple[str, NDArray[Any]]]:
         slides += size
 
 
-def joined(chunks: Iterable[Columns]) -> Columns:
-    pieces: dict[str, list[NDArray[Any]]] = {}
-    for name, piece in aligned(chunks):
-        pieces.setdefault(name, []).append(piece)
-    return {name: np.concatenate(parts) for name, parts in pieces.items()} or pack([])
+def joined(pieces: Iterable[tuple[str, NDArray[Any]]]) -> Columns:
+    parts: dict[str, list[NDArray[Any]]] = {}
+    for name, piece in pieces:
+        parts.setdefault(name, []).append(piece)
+    return {name: np.concatenate(parts.pop(name)) for name in list(parts)}

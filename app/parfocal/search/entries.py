@@ -43,3 +43,8 @@ def fit_scales(medians: Mapping[int, NDArray[np.floating[Any]]]) -> dict[int, fl
     # A magnification that only one slide has shows no spread yet; the others' is the best guess.
     usual = float(np.median([spread for spread in spreads.values() if spread > 0] or [1.0]))
     return {magnification: 1 / (spreads.get(magnification) or usual) for magnification in medians}
+
+
+def scale_of(magnification: int, scales: Mapping[int, float]) -> float:
+    """A magnification that came after the scales were fitted gets their mean."""
+    return scales.get(magnification) or sum(scales.values()) / max(len(scales), 1) or 1.0

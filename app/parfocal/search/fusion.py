@@ -1,4 +1,6 @@
-"""From distances at each magnification to one list. Rows are magnifications, columns slides, and NaN is a missing bag."""
+"""From distances at each magnification to one list. Rows are magnifications, columns slides, NaN a missing bag."""
+
+from collections.abc import Sequence
 
 import numpy as np
 from numpy.typing import NDArray
@@ -21,12 +23,16 @@ def mean_of_present(values: Distances) -> Distances:
     return np.asarray(np.where(present, values, 0).sum(axis=0) / present.sum(axis=0))
 
 
-def reciprocal_rank_order(pool: Pool, distances: Distances) -> Distances:
-    """Sort keys: by mean reciprocal rank over the magnifications a slide has, then by mean distance."""
+def reciprocal_rank_order(pool: Pool, distances: Distances, shares: Sequence[float]) -> Distances:
+    """Sort keys: by mean reciprocal rank over the magnifications a slide has, then by mean distance.
+
+    `shares` is the part of the slides in scope that has each magnification. Where few have one, a high rank is
+    easier to come by, so it counts for less.
+    """
     reciprocals = distances * 0
-    for row, alone in zip(reciprocals, distances, strict=True):
+    for row, alone, share in zip(reciprocals, distances, shares, strict=True):
         leaders = pool.nearest(alone, FUSION_DEPTH)
-        row[leaders] = 1 / (_RANK_OFFSET + 1 + np.arange(len(leaders)))
+        row[leaders] = 1 / (_RANK_OFFSET + 1 + np.arange(len(leaders)) / share)
     # Rounded, because equal sums of the same ranks in another order can differ in their last bit.
     scores, order = mean_of_present(reciprocals).round(12), mean_of_present(distances)
     fused = np.flatnonzero(scores)

@@ -6,7 +6,9 @@ Importing numba takes a third of a second, so import this module only when codes
 from typing import Any
 
 import numpy as np
+from llvmlite import ir
 from numba import njit, types
+from numba.core import cgutils
 from numba.extending import intrinsic
 from numpy.typing import NDArray
 
@@ -17,11 +19,11 @@ Words = NDArray[np.uint64]
 
 _BITS = 128
 _PATCH_BITS = 32
-_LANES = 32  # A fixed inner length, which LLVM keeps in vector registers on any processor.
+_LANES = 16
 
 
 def median_of_mins(query: Codes, codes: Codes, starts: Rows, rows: Rows) -> NDArray[np.float64]:
-    """For each row, the median over the query's patches of the least distance to the row's codes. NaN if it has none."""
+    """For each row, the median over the query's patches of the least distance to its codes. NaN if it has none."""
     blocks = np.resize(query.view(np.uint64), (-(-len(query) // _LANES), _LANES, 2)).transpose(0, 2, 1)
     medians = np.empty(len(rows))
     _median_of_mins(blocks.copy().ravel(), len(query), _words(codes), starts, rows, medians)
@@ -35,6 +37,13 @@ def nearest_patches(query: Codes, codes: Codes, starts: Rows, rows: Rows) -> tup
     return packed >> _PATCH_BITS, packed & ((1 << _PATCH_BITS) - 1)
 
 
+def mean_codes(codes: Codes, starts: Rows, rows: Rows) -> NDArray[np.float32]:
+    """Each row's mean code, with bits as +1 and -1, at unit length."""
+    sums = np.zeros((len(rows), _BITS), np.int64)
+    _sum_codes(_words(codes), starts, rows, sums)
+    return np.asarray(sums / np.maximum(np.linalg.norm(sums, axis=1, keepdims=True), 1), np.float32)
+
+
 def _words(codes: Codes) -> Words:
     words = codes.view(np.uint64).ravel()
     words.flags.writeable = False  # Mapped arrays are read-only; one type for all means one compilation.
@@ -44,6 +53,40 @@ def _words(codes: Codes) -> Words:
 @intrinsic  # type: ignore[untyped-decorator]
 def _popcount(_typing: Any, _word: Any) -> Any:
     return types.int64(types.uint64), lambda _context, builder, _signature, arguments: builder.ctpop(arguments[0])
+
+
+@intrinsic  # type: ignore[untyped-decorator]
+def _least_of_block(_typing: Any, block: Any, bag: Any, least: Any) -> Any:
+    """least[lane] = the least distance from a query patch to the bag. A block is 16 low words, then 16 high words.
+
+    Written with LLVM's portable vectors, which stay in registers; the same loop in numba goes through memory.
+    """
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        block, bag, least = (
+            context.make_array(kind)(context, builder, value)
+            for kind, value in zip(signature.args, arguments, strict=True)
+        )
+        word, index = ir.IntType(64), ir.IntType(32)
+        lanes = ir.VectorType(word, _LANES)
+        popcount = cgutils.get_or_insert_function(
+            builder.module, ir.FunctionType(lanes, [lanes]), f"llvm.ctpop.v{_LANES}i64"
+        )
+        halves = builder.bitcast(block.data, lanes.as_pointer())
+        query = [builder.load(builder.gep(halves, [word(half)]), align=8) for half in (0, 1)]
+        best = cgutils.alloca_once_value(builder, lanes(_BITS))
+        with cgutils.for_range_slice(builder, word(0), bag.nitems, word(2)) as (patch, _):
+            distances = lanes(0)
+            for half in (0, 1):
+                stored = builder.load(builder.gep(bag.data, [builder.add(patch, word(half))]))
+                first_lane = builder.insert_element(lanes(0), stored, index(0))
+                every_lane = builder.shuffle_vector(first_lane, first_lane, ir.VectorType(index, _LANES)(0))
+                distances = builder.add(distances, builder.call(popcount, [builder.xor(query[half], every_lane)]))
+            so_far = builder.load(best)
+            builder.store(builder.select(builder.icmp_signed("<", distances, so_far), distances, so_far), best)
+        builder.store(builder.load(best), builder.bitcast(least.data, lanes.as_pointer()), align=8)
+
+    return types.void(block, bag, least), generate
 
 
 @njit(cache=True, nogil=True)  # type: ignore[untyped-decorator]
@@ -56,16 +99,8 @@ def _median_of_mins(
         if len(bag) == 0:
             medians[place] = np.nan
             continue
-        for block in range(len(least) // _LANES):
-            query = blocks[2 * _LANES * block :]
-            lanes = least[_LANES * block :]
-            for lane in range(_LANES):
-                lanes[lane] = _BITS
-            for patch in range(len(bag) // 2):
-                low, high = bag[2 * patch], bag[2 * patch + 1]
-                for lane in range(_LANES):
-                    distance = _popcount(query[lane] ^ low) + _popcount(query[_LANES + lane] ^ high)
-                    lanes[lane] = min(lanes[lane], distance)
+        for first in range(0, len(least), _LANES):
+            _least_of_block(blocks[2 * first :], bag, least[first:])
         medians[place] = (_nth(least[:patches], (patches - 1) // 2) + _nth(least[:patches], patches // 2)) / 2
 
 
@@ -92,3 +127,12 @@ def _nearest_patches(query: Words, words: Words, starts: Rows, rows: Rows, packe
                 distance = _popcount(bag[2 * patch] ^ low) + _popcount(bag[2 * patch + 1] ^ high)
                 best = min(best, distance << _PATCH_BITS | patch)
             packed[asked, place] = best
+
+
+@njit(cache=True, nogil=True)  # type: ignore[untyped-decorator]
+def _sum_codes(words: Words, starts: Rows, rows: Rows, sums: Rows) -> None:
+    for place, row in enumerate(rows):
+        for position in range(2 * starts[row], 2 * starts[row + 1]):
+            word, half = np.int64(words[position]), sums[place, 64 * (position % 2) :]
+            for bit in range(64):
+                half[bit] += 2 * (word >> bit & 1) - 1

@@ -2,22 +2,28 @@
 
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
-from numpy.typing import NDArray
 
-from parfocal.search import snapshot
+from parfocal.search import sketches, snapshot
 from parfocal.search.columns import CHUNK_SLIDES, Columns, Rows, aligned, codes_column, joined, pack, packed_chunks
-from parfocal.search.entries import Descriptor, Entry
+from parfocal.search.entries import GROUP, Descriptor, Entry
+from parfocal.search.faiss_scans import Bytes
+from parfocal.search.fusion import FUSION_DEPTH
 from parfocal.search.patches import best_patches
 from parfocal.search.pool import Pool
-from parfocal.search.query import Method, PatchHit, Ranking, Scope
+from parfocal.search.query import Hit, Method, PatchHit, Ranking, Scope
 from parfocal.search.ranking import Comparison, Standings
 from parfocal.search.segment import Mask, Segment
+from parfocal.search.shortlists import Shortlists
 
 Stamp = Mapping[str, str | int]
+
+SHORTLIST_FROM = 8000
+"""Below this many slides an exact scan takes a few milliseconds, and nothing is shortlisted."""
 
 
 @dataclass(frozen=True)
@@ -47,6 +53,8 @@ class Index:
     scales: Mapping[int, float]
     stamp: Stamp
     """Whatever the snapshot was built with, to tell which archive it shows and at what moment."""
+    _shortlist_from: int
+    _shortlists: Shortlists
     _base: _Layer
     _delta: tuple[_Layer, ...] = ()
 
@@ -57,33 +65,35 @@ class Index:
         scales: Mapping[int, float],
         folder: Path | None = None,
         stamp: Stamp | None = None,
+        shortlist_from: int = SHORTLIST_FROM,
     ) -> Self:
         """With a folder, the entries stream into a snapshot there, and need not fit in memory."""
-        return cls._from_chunks(packed_chunks(entries), scales, folder, stamp or {})
+        return cls._from_chunks(packed_chunks(entries), scales, folder, stamp or {}, shortlist_from)
 
     @classmethod
     def open(cls, folder: Path) -> Self | None:
         """None if the snapshot is missing or damaged."""
-        if (found := snapshot.read(folder)) is None:
-            return None
-        columns, notes = found
-        return cls(dict(notes["scales"]), notes["stamp"], _Layer(Segment(columns)))
+        found = snapshot.read(folder)
+        return cls._from_arrays(*found) if found else None
 
     @classmethod
     def _from_chunks(
-        cls, chunks: Iterable[Columns], scales: Mapping[int, float], folder: Path | None, stamp: Stamp
+        cls, chunks: Iterable[Columns], scales: Mapping[int, float], folder: Path | None, stamp: Stamp, fewest: int
     ) -> Self:
-        columns = (snapshot.spooled(aligned(chunks), folder) or pack([])) if folder else joined(chunks)
-        if folder:
-            columns = snapshot.write(folder, columns, {"scales": list(scales.items()), "stamp": dict(stamp)})
-        return cls(dict(scales), dict(stamp), _Layer(Segment(columns)))
+        gathered = partial(snapshot.spooled, folder=folder) if folder else joined
+        arrays = gathered(aligned(chunks)) or pack([])
+        arrays = arrays | gathered(sketches.sketch_arrays(Segment(arrays), scales, fewest))
+        notes = {"scales": list(scales.items()), "stamp": dict(stamp), "shortlist_from": fewest}
+        return cls._from_arrays(snapshot.write(folder, arrays, notes) if folder else arrays, notes)
+
+    @classmethod
+    def _from_arrays(cls, arrays: Columns, notes: Mapping[str, Any]) -> Self:
+        segment = Segment({name: array for name, array in arrays.items() if not name.startswith(sketches.PREFIX)})
+        shortlists = Shortlists(segment, arrays)
+        return cls(dict(notes["scales"]), notes["stamp"], notes["shortlist_from"], shortlists, _Layer(segment))
 
     def __len__(self) -> int:
         return sum(map(len, self._layers))
-
-    @property
-    def _layers(self) -> tuple[_Layer, ...]:
-        return (self._base, *self._delta)
 
     def changed(self, upserts: Iterable[Entry], removed: Iterable[int]) -> Self:
         """The index with these slides added or replaced and those removed. A key in both is removed."""
@@ -95,17 +105,17 @@ class Index:
             delta.append(_Layer(Segment(pack(list(latest.values())))))
         # Merging neighbours of like size keeps the segments few, and copies each slide only a few times.
         while len(delta) > 1 and len(delta[-2]) <= 2 * len(delta[-1]) <= CHUNK_SLIDES:
-            delta[-2:] = [_Layer(Segment(joined(_live_chunks(delta[-2:]))))]
+            delta[-2:] = [_Layer(Segment(joined(aligned(_live_chunks(delta[-2:])))))]
         return replace(self, _base=self._base.without(gone), _delta=tuple(delta))
 
     @property
     def wants_compaction(self) -> bool:
         """The delta is always scanned exactly, and replayed at each start; the snapshot is costly to rewrite."""
         changes = len(self._base.dead) + sum(len(layer.segment) for layer in self._delta)
-        return changes >= np.clip(len(self._base) // 50, 256, 10_000)
+        return changes >= min(max(len(self._base) // 50, 256), 10_000)
 
     def compacted(self, folder: Path | None, stamp: Stamp) -> Self:
-        return self._from_chunks(_live_chunks(self._layers), self.scales, folder, stamp)
+        return self._from_chunks(_live_chunks(self._layers), self.scales, folder, stamp, self._shortlist_from)
 
     def search(
         self,
@@ -117,27 +127,58 @@ class Index:
         exact: bool = False,
         vote_weights: Mapping[int, float] | None = None,
     ) -> Ranking:
-        comparison = Comparison.of(query, method, magnifications)
+        """The k nearest slides. A shortlist may miss one, but every distance is exact."""
+        comparison = Comparison.of(query, method, magnifications, self.scales)
         if not comparison.columns or k < 1:
             return Ranking([], [], 0)
-        drawn = [(layer.segment, np.flatnonzero(layer.eligible(scope, comparison.columns))) for layer in self._layers]
-        usual = float(np.median(list(self.scales.values()) or [1.0]))
-        scales = {each: self.scales.get(each, usual) for each in comparison.magnifications}
-        standings = Standings(Pool(drawn), comparison, scales, complete=True)
-        hits = standings.hits(k, scope.best_per_group)
-        votes = standings.votes(hits, k, scope.best_per_group, vote_weights or {})
-        return Ranking(hits, votes, sum(vote.count for vote in votes))
+        eligible = [layer.eligible(scope, comparison.columns) for layer in self._layers]
+        shares = self._shares(eligible, comparison.columns)
+        hits: dict[object, Hit] = {}
+        breadth = 1
+        # A wider shortlist only ever adds to the end of the list, so the first hits do not change with k.
+        while True:
+            shortlist = eligible[0] if exact else self._shortlists.for_slide(comparison, eligible[0], breadth)
+            complete = np.count_nonzero(shortlist) == np.count_nonzero(eligible[0])
+            standings = Standings(self._pool([shortlist, *eligible[1:]]), comparison, shares, complete)
+            depth = k if complete else min(k, breadth * FUSION_DEPTH)
+            _extend(hits, standings.hits(depth, scope.best_per_group), scope.best_per_group)
+            if complete or len(hits) >= k:
+                break
+            breadth *= 4
+        best = list(hits.values())[:k]
+        votes = standings.votes(best, k, scope.best_per_group, vote_weights or {})
+        return Ranking(best, votes, sum(vote.count for vote in votes))
 
     def search_patches(
-        self, codes: Mapping[int, NDArray[np.uint8]], scope: Scope, candidates: int, exact: bool = False
+        self, codes: Mapping[int, Bytes], scope: Scope, candidates: int, exact: bool = False
     ) -> list[PatchHit]:
         """In each of `candidates` slides, the patch nearest to each query patch. The nearest come first."""
         codes = {each: np.ascontiguousarray(query, np.uint8) for each, query in codes.items() if len(query)}
         if not codes or candidates < 1:
             return []
-        columns = [codes_column(each) for each in codes]
-        drawn = [(layer.segment, np.flatnonzero(layer.eligible(scope, columns))) for layer in self._layers]
-        return best_patches(Pool(drawn), codes, candidates, scope.best_per_group)
+        queries = {codes_column(each): query for each, query in codes.items()}
+        eligible = [layer.eligible(scope, queries) for layer in self._layers]
+        if not exact:
+            eligible[0] = self._shortlists.for_patches(queries, eligible[0], candidates, scope.best_per_group)
+        return best_patches(self._pool(eligible), codes, candidates, scope.best_per_group)
+
+    @property
+    def _layers(self) -> tuple[_Layer, ...]:
+        return (self._base, *self._delta)
+
+    def _pool(self, masks: Iterable[Mask]) -> Pool:
+        return Pool([(layer.segment, np.flatnonzero(mask)) for layer, mask in zip(self._layers, masks, strict=True)])
+
+    def _shares(self, eligible: list[Mask], columns: Iterable[str]) -> list[float]:
+        """The part of the eligible slides that has each column."""
+        layers = list(zip(self._layers, eligible, strict=True))
+        having = [sum(np.count_nonzero(mask & each.segment.has(column)) for each, mask in layers) for column in columns]
+        return [max(count, 1) / max(sum(map(np.count_nonzero, eligible)), 1) for count in map(int, having)]
+
+
+def _extend(hits: dict[object, Hit], more: Iterable[Hit], per_group: bool) -> None:
+    for hit in more:
+        hits.setdefault((per_group and hit.labels.get(GROUP)) or hit.key, hit)
 
 
 def _live_chunks(layers: Iterable[_Layer]) -> Iterator[Columns]:

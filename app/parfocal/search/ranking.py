@@ -1,13 +1,13 @@
 """Ranks a pool of slides against a query slide, by any of the three methods."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
 
 from parfocal.search.columns import LEARNED, Columns, Rows, codes_column, descriptor_columns, medians_column
-from parfocal.search.entries import Descriptor
+from parfocal.search.entries import Descriptor, scale_of
 from parfocal.search.fusion import FUSION_DEPTH, concatenated, mean_of_present, reciprocal_rank_order
 from parfocal.search.pool import Pool
 from parfocal.search.query import Hit, Method, Placing, Vote
@@ -24,21 +24,23 @@ class Comparison:
     """Those asked for that the query has. Empty for `learned`, whose one vector covers them all."""
     columns: Columns
     """The query's rows in each column to compare, in the order of the magnifications."""
+    scales: list[float]
 
     @classmethod
-    def of(cls, query: Descriptor, method: Method, magnifications: Iterable[int]) -> Self:
+    def of(cls, query: Descriptor, method: Method, magnifications: Iterable[int], scales: Mapping[int, float]) -> Self:
         columns = descriptor_columns(query)
         if method == "learned":
-            return cls(method, [], {LEARNED: columns[LEARNED]} if LEARNED in columns else {})
+            return cls(method, [], {LEARNED: columns[LEARNED]} if LEARNED in columns else {}, [])
         column = {"single": medians_column, "multi": codes_column}[method]
         present = sorted({each for each in magnifications if column(each) in columns}, reverse=True)
-        return cls(method, present, {column(each): columns[column(each)] for each in present})
+        compared = {column(each): columns[column(each)] for each in present}
+        return cls(method, present, compared, [scale_of(each, scales) for each in present])
 
 
 class Standings:
-    """Every member of the pool with its exact distances."""
+    """Every member of the pool with its exact distances. The pool is `complete` unless it was shortlisted."""
 
-    def __init__(self, pool: Pool, comparison: Comparison, scales: Mapping[int, float], complete: bool) -> None:
+    def __init__(self, pool: Pool, comparison: Comparison, shares: Sequence[float], complete: bool) -> None:
         self._pool, self._comparison, self._complete = pool, comparison, complete
         self._apart: Distances = np.stack(
             [
@@ -49,10 +51,10 @@ class Standings:
         if len(self._apart) == 1:
             self._distances = self._order = self._apart[0]
         elif comparison.method == "single":
-            factors = np.array([scales[each] for each in comparison.magnifications])
-            self._distances = self._order = concatenated(self._apart, factors)
+            self._distances = self._order = concatenated(self._apart, np.array(comparison.scales))
         else:
-            self._distances, self._order = mean_of_present(self._apart), reciprocal_rank_order(pool, self._apart)
+            self._distances = mean_of_present(self._apart)
+            self._order = reciprocal_rank_order(pool, self._apart, shares)
 
     def hits(self, k: int, per_group: bool) -> list[Hit]:
         members = self._pool.nearest(self._order, k, per_group)

@@ -50,7 +50,7 @@ class Segment:
         return rows[self.keys[rows] == wanted]
 
     def has(self, ragged: str) -> Mask:
-        return self._has[ragged] if ragged in self._has else self._nobody
+        return self._has.get(ragged, self._nobody)
 
     def label_ids(self, field: str) -> NDArray[np.uint64]:
         return self.columns.get(label_column(field), np.broadcast_to(np.uint64(0), len(self)))

@@ -1,0 +1,116 @@
+"""Small stand-ins for slides, a byte to a dimension, whose distances follow the true ones well enough to shortlist.
+
+A space is one column, or several columns of medians that a search compares together. A column of codes is
+summarised by each slide's mean code.
+"""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import combinations
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from parfocal.search.columns import CHUNK_SLIDES, CODES, LEARNED, MEDIANS, Columns, Rows
+from parfocal.search.entries import scale_of
+from parfocal.search.faiss_scans import Bytes, ByteVectors
+from parfocal.search.segment import Mask, Segment
+
+Vectors = NDArray[np.float32]
+Space = frozenset[str]
+
+PREFIX = "sketch:"
+_SAMPLE_SLIDES = 4096
+_MOST_DIMENSIONS, _DIMENSION_STEP = 192, 32
+_VARIANCE_KEPT = 0.97
+
+
+@dataclass(frozen=True)
+class Sketch:
+    columns: Sequence[str]
+    projection: Vectors
+    offset: Vectors
+    vectors: ByteVectors
+
+    @classmethod
+    def load_all(cls, arrays: Columns) -> dict[Space, Self]:
+        """From the arrays that `sketch_arrays` gave, among any others."""
+        spaces = {name: name.split(":")[1].split("+") for name in arrays if name.startswith(PREFIX)}
+        return {
+            frozenset(space): cls(
+                space, arrays[f"{name}:projection"], arrays[f"{name}:offset"], ByteVectors(arrays[name])
+            )
+            for name, space in spaces.items()
+            if name.count(":") == 1
+        }
+
+    def nearest(self, query: Columns, count: int, allowed: Mask) -> Rows:
+        first = np.zeros(1, np.int64)
+        parts = [_summaries(query[column], np.array([0, len(query[column])]), first) for column in self.columns]
+        return self.vectors.nearest(_quantised(np.hstack(parts) @ self.projection + self.offset), count, allowed)
+
+
+def sketch_arrays(segment: Segment, scales: Mapping[int, float], fewest: int) -> Iterator[tuple[str, NDArray[Any]]]:
+    """What to store for each space that at least `fewest` slides are in."""
+    medians = sorted(name for name in segment.starts if name.startswith(MEDIANS))
+    spaces = [space for size in range(len(medians)) for space in combinations(medians, size + 1)]
+    spaces += [(name,) for name in segment.starts if name.startswith(CODES) or name == LEARNED]
+    for space in spaces:
+        members = np.flatnonzero(np.logical_and.reduce([segment.has(column) for column in space]))
+        if len(members) < max(fewest, 1):
+            continue
+        projection, offset = _fit(segment, space, members, scales)
+        vectors = np.zeros((len(segment), len(offset)), np.uint8)
+        for rows in np.array_split(members, -(-len(members) // CHUNK_SLIDES)):
+            vectors[rows] = _quantised(np.hstack(_parts(segment, space, rows)) @ projection + offset)
+        name = PREFIX + "+".join(space)
+        yield f"{name}:projection", projection
+        yield f"{name}:offset", offset
+        yield name, ByteVectors.serialise(vectors)
+
+
+def _parts(segment: Segment, space: Sequence[str], rows: Rows) -> list[Vectors]:
+    return [_summaries(segment.columns[column], segment.starts[column], rows) for column in space]
+
+
+def _summaries(stored: NDArray[Any], starts: Rows, rows: Rows) -> Vectors:
+    if stored.dtype != np.uint8:
+        return stored[starts[rows]]
+    from parfocal.search.hamming import mean_codes
+
+    return mean_codes(stored, starts, rows)
+
+
+def _quantised(points: Vectors) -> Bytes:
+    return points.clip(0, 255).round().astype(np.uint8)
+
+
+def _fit(segment: Segment, space: Sequence[str], members: Rows, scales: Mapping[int, float]) -> tuple[Vectors, Vectors]:
+    """The affine map from a slide's concatenated summaries to the range of a byte."""
+    random = np.random.default_rng(0)
+    parts = _parts(segment, space, np.sort(random.permutation(members)[:_SAMPLE_SLIDES]))
+    factors = [scale_of(int(name.removeprefix(MEDIANS)), scales) if len(space) > 1 else 1 for name in space]
+    weights = np.repeat(np.array(factors, np.float32), [part.shape[1] for part in parts])
+    sample = np.hstack(parts)
+    mean = sample.mean(axis=0)
+    sample = (sample - mean) * weights
+    axes = _principal_axes(sample, random)
+    # A random rotation shares the variance out evenly, so that one step size suits every dimension.
+    width = -(-axes.shape[1] // _DIMENSION_STEP) * _DIMENSION_STEP
+    axes = axes @ np.linalg.qr(random.standard_normal((width, axes.shape[1]), np.float32))[0].T
+    reach = float(np.quantile(np.abs(sample @ axes).max(axis=1), 0.99)) or 1.0
+    projection = weights[:, None] * axes * np.float32(100 / reach)
+    return projection, 128 - mean @ projection
+
+
+def _principal_axes(centred: Vectors, random: np.random.Generator) -> Vectors:
+    """As many leading axes as hold nearly all the variance, found by subspace iteration."""
+    basis = random.standard_normal((centred.shape[1], _MOST_DIMENSIONS + _DIMENSION_STEP), np.float32)
+    for _ in range(3):
+        basis = np.linalg.qr(centred.T @ (centred @ basis))[0].astype(np.float32)
+    points = centred @ basis
+    variances, axes = np.linalg.eigh(points.T @ points)
+    needed = np.searchsorted(np.cumsum(variances[::-1]), _VARIANCE_KEPT * np.square(centred).sum())
+    kept = min((int(needed) // _DIMENSION_STEP + 1) * _DIMENSION_STEP, _MOST_DIMENSIONS)
+    return np.asarray(basis @ axes[:, ::-1][:, :kept])
