@@ -14,6 +14,7 @@ from parfocal.cli import (
     operations,
     search,
     serving,
+    setup,
     training,
 )
 from parfocal.cli.output import report_error
@@ -26,7 +27,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,  # They would print local variables, and with them patient identifiers.
     rich_markup_mode=None,
 )
-for feature in (serving, indexing, importing, bulk, search, evaluation, training, keys, hospital, operations):
+for feature in (serving, indexing, importing, bulk, search, evaluation, training, keys, hospital, operations, setup):
     app.add_typer(feature.commands)
 
 
