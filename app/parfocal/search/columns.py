@@ -64,14 +64,16 @@ def pack(entries: Sequence[Entry]) -> Columns:
     }
     for field in {field for entry in entries for field in entry.labels}:
         columns[label_column(field)] = np.array([label_id(entry.labels.get(field)) for entry in entries], np.uint64)
-    ragged = [
-        descriptor_columns(entry.descriptor) | {LABELS: np.frombuffer(json.dumps(dict(entry.labels)).encode(), "u1")}
-        for entry in entries
-    ]
+    ragged = [descriptor_columns(entry.descriptor) | {LABELS: _shown_labels(entry)} for entry in entries]
     for name in {name for parts in ragged for name in parts}:
         columns[name] = np.concatenate([parts[name] for parts in ragged if name in parts])
         columns[count_column(name)] = np.array([len(parts.get(name, ())) for parts in ragged], np.int32)
     return columns
+
+
+def _shown_labels(entry: Entry) -> NDArray[np.uint8]:
+    digests = {field: f"{label_id(value):x}" for field in entry.concealed if (value := entry.labels.get(field))}
+    return np.frombuffer(json.dumps({**entry.labels, **digests}).encode(), np.uint8)
 
 
 def packed_chunks(entries: Iterable[Entry]) -> Iterator[Columns]:

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 from typing import Any, Self
 
@@ -174,6 +174,15 @@ class Index:
         layers = list(zip(self._layers, eligible, strict=True))
         having = [sum(np.count_nonzero(mask & each.segment.has(column)) for each, mask in layers) for column in columns]
         return [max(count, 1) / max(sum(map(np.count_nonzero, eligible)), 1) for count in map(int, having)]
+
+
+@cache
+def warm_up() -> None:
+    """Loads FAISS and the compiled kernels, which takes the first search of a process up to a few seconds."""
+    descriptor = Descriptor({20: np.zeros(1, np.float32)}, {20: np.zeros((1, 16), np.uint8)})
+    index = Index.build([Entry(0, "0", {}, descriptor)], {}, shortlist_from=1)
+    index.search(descriptor, "multi", [20], 1, Scope())
+    index.search_patches(descriptor.codes, Scope(), 1, exact=True)
 
 
 def _extend(hits: dict[object, Hit], more: Iterable[Hit], per_group: bool) -> None:

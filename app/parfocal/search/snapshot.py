@@ -20,6 +20,7 @@ from xxhash import xxh3_64
 from parfocal.search.columns import Columns
 
 FILE_NAME = "index.snapshot"
+_PARTIAL = ".partial"
 _FORMAT = 1
 _ALIGNMENT = 64
 _BLOCK_BYTES = 1 << 20
@@ -48,7 +49,7 @@ def spooled(pieces: Iterable[tuple[str, NDArray[Any]]], folder: Path) -> Columns
 def write(folder: Path, arrays: Columns, notes: Mapping[str, Any]) -> Columns:
     """Replaces the folder's snapshot, and returns the same arrays mapped from it."""
     digest = xxh3_64()
-    with NamedTemporaryFile(dir=folder, suffix=".partial", delete=False) as file:
+    with NamedTemporaryFile(dir=folder, suffix=_PARTIAL, delete=False) as file:
 
         def append(data: bytes | memoryview) -> None:
             digest.update(data)
@@ -69,6 +70,12 @@ def write(folder: Path, arrays: Columns, notes: Mapping[str, Any]) -> Columns:
         finally:
             Path(file.name).unlink(missing_ok=True)
         return _arrays(file, table)
+
+
+def remove_partial(folder: Path) -> None:
+    """Clears what a killed writer left. The caller must know that none is at work."""
+    for path in folder.glob(f"*{_PARTIAL}"):
+        path.unlink()
 
 
 def read(folder: Path) -> tuple[Columns, dict[str, Any]] | None:
