@@ -1,5 +1,7 @@
 """The web application."""
 
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
 from importlib.metadata import version
 
 from fastapi import FastAPI
@@ -30,7 +32,13 @@ API_PREFIX = "/api/v1"
 
 
 def create_app(archive: Archive) -> FastAPI:
+    @asynccontextmanager
+    async def lifespan(_app: FastAPI) -> AsyncIterator[None]:
+        with archive.live_index.maintained():
+            yield
+
     app = FastAPI(
+        lifespan=lifespan,
         title="Parfocal",
         summary="Search pathology slide archives by appearance.",
         version=version("parfocal"),

@@ -5,7 +5,6 @@ import socket
 import sys
 import tempfile
 from collections.abc import Sequence
-from contextlib import suppress
 from pathlib import Path
 from threading import Thread
 
@@ -43,7 +42,6 @@ def run_server(paths: Sequence[Path], host: str, port: int) -> None:
         settings.public_url or f"http://{'127.0.0.1' if host == '0.0.0.0' else host}:{listener.getsockname()[1]}",
     )
     with embedded_workers(archive.settings):
-        Thread(target=_warm_up, args=(archive,), daemon=True).start()
         Thread(target=_index, args=(archive, paths), daemon=True).start()
         uvicorn.Server(config).run(sockets=[listener])
 
@@ -66,11 +64,6 @@ def _announce(archive: Archive, url: str) -> None:
         link = sign_in_link(session, url) if sys.stdout.isatty() or not has_keys else None
     print(f"Parfocal is serving at {url}", flush=True)
     print(f"Sign in: {link}" if link else "For a sign-in link, run `parfocal keys link`.", flush=True)
-
-
-def _warm_up(archive: Archive) -> None:
-    with suppress(Conflict), archive.live_index.reading():
-        pass
 
 
 def _index(archive: Archive, paths: Sequence[Path]) -> None:

@@ -1,5 +1,6 @@
 """The archive's identity, its change log and its event outbox."""
 
+import secrets
 from datetime import datetime
 
 from sqlalchemy import BigInteger
@@ -33,6 +34,8 @@ class Change(Base):
 
     counter: Mapped[int] = mapped_column(BigInteger, primary_key=True, autoincrement=False)
     slide_key: Mapped[int]
+    nonce: Mapped[int] = mapped_column(default=lambda: secrets.randbits(31))
+    """Tells this change from the one that had its counter value before a copy of the database was put back."""
 
 
 class Event(Base):
