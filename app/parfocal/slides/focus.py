@@ -1,11 +1,12 @@
-"""Find out-of-focus tissue. An overview cannot show it, so small windows are read at 10x."""
+"""What an overview cannot show, such as poor focus, judged from small windows read at 10x."""
 
 from collections import deque
+from typing import NamedTuple
 
 import cv2
 import numpy as np
 
-from parfocal.slides.pyramid import Box, CorruptTile, Mask, Pixels
+from parfocal.slides.pyramid import Box, CorruptTile, Mask
 from parfocal.slides.reader import Slide
 
 _PROBE_PX = 64
@@ -13,34 +14,46 @@ _PROBE_MPP = 1.0
 _CELL_UM = 112.0
 _MOST_CELLS = 4000
 _FIRST_PROBES = 64
-_SHARP = 0.16
+_SHARP = 0.19
+_NOISE = 0.5
 _LEAST_CONTRAST = 1.5
+_TISSUE_CONTRAST = 5.0
+_MOST_AREAS = 16
 
 
-def sharpness(pixels: Pixels) -> float | None:
-    """Fine detail as a share of coarser detail, which stain strength does not change. None for a featureless view."""
-    green = pixels[..., 1].astype(np.float32)
-    soft = cv2.GaussianBlur(green, (0, 0), 1)
-    fine, coarse = cv2.norm(green, soft), cv2.norm(green, cv2.GaussianBlur(soft, (0, 0), 4))
-    return float(fine / coarse) if coarse > _LEAST_CONTRAST * len(green) else None
+class _Detail(NamedTuple):
+    contrast: float
+    """In grey levels."""
+    sharpness: float
+    """The finest detail as a share of all detail, which the strength of the stain does not change."""
 
 
-def find_blur(slide: Slide, tissue: Mask, box: Box, mask_mpp: float) -> tuple[Mask, list[str]]:
+def with_fine_detail(slide: Slide, areas: Mask) -> Mask:
+    """Those of the largest connected `areas` that show cells or fibres close up."""
+    if not areas.any():
+        return areas
+    count, labels, statistics, _ = cv2.connectedComponentsWithStats(areas.view(np.uint8))
+    is_detailed = np.zeros(count, bool)
+    for label in 1 + np.argsort(-statistics[1:, cv2.CC_STAT_AREA])[:_MOST_AREAS]:
+        left, top, width, height = statistics[label, :4]
+        points = np.argwhere(labels[top : top + height, left : left + width] == label) + np.array([top, left])
+        chosen = points[(np.array([0.15, 0.34, 0.53, 0.69, 0.87]) * len(points)).astype(int)]
+        details = [_probe(slide, *((point + 0.5) / areas.shape)) for point in chosen]
+        is_detailed[label] = sum(each.contrast > _TISSUE_CONTRAST and each.sharpness > _SHARP for each in details) >= 4
+    return np.asarray(is_detailed.take(labels))
+
+
+def find_blur(slide: Slide, tissue: Mask, mask_mpp: float) -> tuple[Mask, list[str]]:
     """Probes a spread of cells, then outlines each blurred area by probing its neighbours."""
     cell_px = max(round(_CELL_UM / mask_mpp), int(np.sqrt(np.count_nonzero(tissue) / _MOST_CELLS)), 1)
     height, width = tissue.shape
     grid = max(width // cell_px, 1), max(height // cell_px, 1)
     solid = cv2.resize(tissue.view(np.uint8) * np.uint8(255), grid, interpolation=cv2.INTER_AREA) > 127
     cells = [(row, column) for row, column in np.argwhere(solid).tolist()]
-    side = _PROBE_PX * max(_PROBE_MPP / slide.mpp, 1)
 
     def probe(cell: tuple[int, int]) -> float | None:
-        x = box.x + (cell[1] + 0.5) * box.width / grid[0] - side / 2
-        y = box.y + (cell[0] + 0.5) * box.height / grid[1] - side * slide.aspect / 2
-        try:
-            return sharpness(slide.read(Box(x, y, side, side * slide.aspect), _PROBE_PX, _PROBE_PX))
-        except CorruptTile:
-            return None
+        detail = _probe(slide, (cell[0] + 0.5) / grid[1], (cell[1] + 0.5) / grid[0])
+        return detail.sharpness if detail.contrast > _LEAST_CONTRAST else None
 
     golden_order = np.argsort(np.arange(len(cells)) * 0.6180339887 % 1)
     probed = {cells[index]: probe(cells[index]) for index in golden_order[:_FIRST_PROBES]}
@@ -50,7 +63,7 @@ def find_blur(slide: Slide, tissue: Mask, box: Box, mask_mpp: float) -> tuple[Ma
     best = float(np.quantile(measured, 0.9))
     if best < _SHARP:
         return np.zeros_like(tissue), ["The whole scan looks out of focus. It was indexed as it is; consider a rescan."]
-    limit = min(_SHARP, best / 2)
+    limit = min(_SHARP, 0.55 * best)
     blurred = np.zeros(solid.shape, np.uint8)
     frontier = deque(cell for cell, value in probed.items() if value is not None and value < limit)
     while frontier:
@@ -65,3 +78,18 @@ def find_blur(slide: Slide, tissue: Mask, box: Box, mask_mpp: float) -> tuple[Ma
     blurred[cv2.boxFilter(blurred, -1, (3, 3), normalize=False, borderType=cv2.BORDER_CONSTANT) < 3] = 0
     blurred |= cv2.dilate(blurred, np.ones((3, 3), np.uint8)) & ~solid
     return tissue & (cv2.resize(blurred, (width, height), interpolation=cv2.INTER_NEAREST_EXACT) > 0), []
+
+
+def _probe(slide: Slide, down: float, across: float) -> _Detail:
+    """Looks at the point that lies these shares of the way down and across the scanned area."""
+    box, width = slide.bounds, _PROBE_PX * max(_PROBE_MPP / slide.mpp, 1)
+    height = width * slide.aspect
+    x = box.x + max(min(across * box.width - width / 2, box.width - width), 0)
+    y = box.y + max(min(down * box.height - height / 2, box.height - height), 0)
+    try:
+        green = slide.read(Box(x, y, width, height), _PROBE_PX, _PROBE_PX)[..., 1].astype(np.float32)
+    except CorruptTile:
+        return _Detail(0, 0)
+    soft = cv2.GaussianBlur(green, (0, 0), 1)
+    fine, coarse = cv2.norm(green, soft), cv2.norm(green, cv2.GaussianBlur(soft, (0, 0), 4))
+    return _Detail(coarse / _PROBE_PX, max(fine - _NOISE * _PROBE_PX, 0) / max(coarse, 1))

@@ -1,11 +1,28 @@
-"""Tell tissue from glass, ink and other artefacts on an overview, by colour and texture."""
+"""Tell tissue from glass, ink and other artefacts on an overview, by colour and texture.
 
+Tissue is coloured and is rough in every direction. Tinted glass, halos and bubbles are smooth; coverslip edges and
+dust are grey; ink has colours that stains lack; fat is mostly glass. Thresholds are in 8-bit levels.
+"""
+
+import math
 from dataclasses import dataclass, field
 
 import cv2
 import numpy as np
+from numpy.typing import NDArray
 
+from parfocal.slides.ink import find_ink
+from parfocal.slides.morphology import closed, grown, holding, large, opened
 from parfocal.slides.pyramid import Mask, Pixels
+
+_GLASS_LEVEL = 240
+_LEAST_ROUGHNESS = 3
+_LEAST_CHROMA = 4
+_VIVID_CHROMA = 12
+_FAT_DARKNESS = (14, 40)
+_SMOOTH_STAIN_DARKNESS = 30
+_LEAST_PIECE_UM2 = 80.0**2
+_MOST_GAP_UM2 = 130.0**2
 
 
 @dataclass(frozen=True)
@@ -13,6 +30,8 @@ class Segmentation:
     tissue: Mask
     left_out: dict[str, Mask] = field(default_factory=dict)
     notes: tuple[str, ...] = ()
+    doubtful: Mask | None = None
+    """Stained but smooth at this scale: very even tissue or a stain on the glass, which only a closer look tells."""
 
 
 def is_brightfield(overview: Pixels) -> bool:
@@ -23,21 +42,96 @@ def is_brightfield(overview: Pixels) -> bool:
     return bool(np.mean(grey < 60) < 0.5 or lit > 0.3 * scanned)
 
 
-def looks_stained(pixels: Pixels) -> Mask:
-    return np.asarray(pixels.min(axis=2) < 215)
-
-
-def touching(areas: Mask, seeds: Mask) -> Mask:
-    """The connected parts of `areas` that overlap or border on `seeds`."""
-    if not areas.any():
-        return areas
-    count, labels = cv2.connectedComponents(areas.view(np.uint8))
-    is_kept = np.zeros(count, bool)
-    is_kept[labels[cv2.dilate(seeds.view(np.uint8), np.ones((7, 7), np.uint8)) > 0]] = True
-    is_kept[0] = False
-    return np.asarray(is_kept[labels])
-
-
 def segment_tissue(overview: Pixels, mpp: float) -> Segmentation:
-    saturation = cv2.cvtColor(cv2.blur(overview, (3, 3)), cv2.COLOR_RGB2HSV)[..., 1]
-    return Segmentation(saturation > 30)
+    piece_px = _LEAST_PIECE_UM2 / mpp**2
+    roughness, strict_roughness = _roughness(overview)
+    glass, glass_roughness = _glass(overview, roughness)
+    least_roughness = max(_LEAST_ROUGHNESS, math.ceil(2.5 * glass_roughness))
+    rough, surely_rough = roughness >= least_roughness, strict_roughness >= least_roughness
+    grainy = strict_roughness >= 2 * _LEAST_ROUGHNESS
+
+    balanced = cv2.multiply(overview, (*(_GLASS_LEVEL / glass), 0))
+    average = cv2.blur(balanced, (5, 5))
+    darkness, chroma = _darkness_and_chroma(balanced)
+    # Coverslip edges and cracks can be too thin to sway the colour of the tissue they cross.
+    streaks = large(grown((darkness > 70) & (chroma < darkness // 12), 3), 4 * piece_px)
+    darkness, chroma = cv2.medianBlur(darkness, 7), cv2.medianBlur(chroma, 5)
+    ink, notes = find_ink(balanced, grainy, piece_px)
+    clear = ~(ink | streaks)
+    stained = clear & (chroma >= _LEAST_CHROMA) & (chroma >= darkness // 10)
+    average_chroma = _darkness_and_chroma(average)[1]
+    vivid = stained & (average_chroma >= _VIVID_CHROMA) & (average_chroma >= darkness // 6)
+    candidate = stained & surely_rough | vivid & rough
+
+    # The rims of bubbles and pen strokes pass for tissue, but are thin. Each piece needs some solid evidence.
+    evidence = opened(vivid & surely_rough & ~grown(~clear, 9), 5) | opened(closed(candidate, 3) & grainy, 15)
+    tissue = _tidied(candidate & _dense(darkness, average, candidate), evidence, mpp) & clear
+    fat = opened(_tidied(closed(candidate, 5), evidence, mpp) & clear & ~tissue, 7)
+    if np.count_nonzero(fat) > max(10 * np.count_nonzero(tissue), 8 * piece_px):
+        tissue, fat = closed(tissue | fat, 5) & clear, np.zeros_like(fat)
+        notes.append("Nearly all the tissue is fat or very faint, which is usually left out. It was kept.")
+    artefact = (darkness >= _FAT_DARKNESS[0]) & ~(tissue | fat | ink)
+    doubtful = large(opened(artefact & vivid & (darkness >= _SMOOTH_STAIN_DARKNESS), 7), 2 * piece_px)
+    return Segmentation(tissue, {"ink": ink, "artefact": artefact, "fat": fat}, tuple(notes), doubtful)
+
+
+def looks_stained(pixels: Pixels) -> Mask:
+    """A lenient test for a region that someone has chosen, where there may be no glass to compare with."""
+    roughness = _roughness(pixels)[0]
+    darkness = cv2.blur(_darkness_and_chroma(pixels)[0], (3, 3))
+    rough = (roughness >= _LEAST_ROUGHNESS) & (darkness > 0)
+    clean = rough & (darkness >= _FAT_DARKNESS[0]) & ~find_ink(pixels, roughness >= 2 * _LEAST_ROUGHNESS, 0)[0]
+    return np.asarray(clean if clean.mean() > 0.1 * rough.mean() else rough)
+
+
+def _roughness(pixels: Pixels) -> tuple[Pixels, Pixels]:
+    """Curvature in the smoothest of four directions, so that edges, lines and gradients count as smooth.
+
+    A strong line that bends leaks into every direction. The second, stricter measure discounts that.
+    """
+    green = cv2.copyMakeBorder(cv2.extractChannel(pixels, 1), 2, 2, 2, 2, cv2.BORDER_REFLECT)
+    height, width = pixels.shape[:2]
+
+    def shifted(down: int, across: int) -> Pixels:
+        return np.asarray(green[2 + down : 2 + down + height, 2 + across : 2 + across + width])
+
+    curvatures = []
+    for down, across in ((0, 2), (2, 0), (2, 2), (2, -2)):
+        between = cv2.addWeighted(shifted(down, across), 0.5, shifted(-down, -across), 0.5, 0)
+        curvature = cv2.absdiff(shifted(0, 0), between)
+        curvatures.append(cv2.blur(cv2.add(curvature, curvature), (3, 3)))
+    least, leak = np.minimum.reduce(curvatures), np.maximum.reduce(curvatures) // 6
+    return cv2.medianBlur(least, 7), cv2.medianBlur(cv2.subtract(least, leak), 7)
+
+
+def _glass(overview: Pixels, roughness: Pixels) -> tuple[NDArray[np.float64], float]:
+    """The colour and roughness of bare glass, or of typical glass if none shows."""
+    colours, roughness = overview[::3, ::3].reshape(-1, 3), roughness[::3, ::3].ravel()
+    lowest, highest = np.minimum.reduce(list(colours.T)), np.maximum.reduce(list(colours.T))
+    clear = (lowest > 170) & (highest - lowest < 32) & (roughness < 2 * _LEAST_ROUGHNESS)
+    # Pure white is usually canvas that was never scanned.
+    for found in (clear & (lowest < 254), clear):
+        if found.mean() > 0.03:
+            return np.quantile(colours[found], 0.7, axis=0), float(np.median(roughness[found]))
+    return np.full(3, 243.0), 0.0
+
+
+def _darkness_and_chroma(balanced: Pixels) -> tuple[Pixels, Pixels]:
+    channels = cv2.split(balanced)
+    lowest, highest = np.minimum.reduce(channels), np.maximum.reduce(channels)
+    return cv2.subtract(np.full_like(lowest, _GLASS_LEVEL), lowest), highest - lowest
+
+
+def _dense(darkness: Pixels, average: Pixels, candidate: Mask) -> Mask:
+    """Darker than fat would be at this slide's strength of stain. Fat is pink: what is as pale but blue is not."""
+    strength = np.quantile(darkness[candidate][::7], 0.75) if candidate.any() else 0
+    is_blue = cv2.subtract(cv2.extractChannel(average, 2), cv2.extractChannel(average, 0)) >= _LEAST_CHROMA
+    return np.asarray(
+        (darkness >= int(np.clip(strength / 4, *_FAT_DARKNESS))) | is_blue & (darkness >= _FAT_DARKNESS[0])
+    )
+
+
+def _tidied(mask: Mask, evidence: Mask, mpp: float) -> Mask:
+    """The pieces that hold evidence, without specks and hairs, and with lumens and other small gaps filled."""
+    pieces = large(holding(opened(closed(mask, 3), 5), evidence), _LEAST_PIECE_UM2 / mpp**2)
+    return ~large(~pieces, _MOST_GAP_UM2 / mpp**2) if pieces.any() else pieces

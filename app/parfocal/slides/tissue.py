@@ -14,11 +14,12 @@ from PIL import Image
 
 from parfocal.errors import SlideError
 from parfocal.slides.deepzoom import display_jpeg
-from parfocal.slides.focus import find_blur
+from parfocal.slides.focus import find_blur, with_fine_detail
+from parfocal.slides.morphology import grown, holding
 from parfocal.slides.overview import read_overview, unscanned
 from parfocal.slides.pyramid import WHITE, Box, CorruptTile, Mask, Pixels
 from parfocal.slides.reader import Slide, resized
-from parfocal.slides.segmentation import Segmentation, is_brightfield, segment_tissue, touching
+from parfocal.slides.segmentation import Segmentation, is_brightfield, segment_tissue
 
 Segmenter = Callable[[Pixels, float], Mask]
 """Takes an RGB overview and its micrometres per pixel; returns a mask of the same height and width."""
@@ -89,10 +90,13 @@ def find_tissue(slide: Slide, segment: Segmenter | None = None) -> Tissue:
         found = Segmentation(np.asarray(segment(overview, mpp), bool) & ~blank)
     else:
         found = segment_tissue(overview, mpp)
-    blurred, notes = find_blur(slide, found.tissue, box, mpp)
+    tissue = found.tissue
+    if found.doubtful is not None:
+        tissue = tissue | with_fine_detail(slide, found.doubtful)
+    blurred, notes = find_blur(slide, tissue, mpp)
     # Damage beside tissue probably hides tissue. Planning patches there gets the loss counted.
-    lost = touching(damaged, found.tissue) if found.tissue.any() else damaged
-    mask = found.tissue & ~blurred | lost
+    lost = holding(damaged, grown(tissue, 7)) if tissue.any() else damaged
+    mask = tissue & ~blurred | lost
     left_out = {**found.left_out, "blur": blurred}
     seen = max(int(np.count_nonzero(np.logical_or.reduce([mask, *left_out.values()]))), 1)
     quality = {
