@@ -1,1 +1,1 @@
-"""DICOMweb, cases and webhooks."""
+"""DICOMweb, resumable uploads and webhooks."""

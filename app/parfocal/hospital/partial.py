@@ -1,0 +1,41 @@
+"""Where half-received files wait: beside the uploads, which every server and worker mounts."""
+
+import os
+import shutil
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+
+from parfocal.db.base import now
+from parfocal.settings import Settings
+
+KEPT_FOR = timedelta(hours=24)
+"""After the last byte."""
+
+
+def partial_folder(settings: Settings, name: str) -> Path:
+    return _home(settings) / name
+
+
+def last_written(folder: Path) -> datetime:
+    return datetime.fromtimestamp(max(path.stat().st_mtime for path in (folder, *folder.iterdir())), UTC)
+
+
+def place(received: Path, target: Path) -> None:
+    """Leaves `received` where it is, so that a failure before the slide is registered loses nothing."""
+    try:
+        os.link(received, target)
+    except OSError:  # Some network shares have no hard links.
+        shutil.copyfile(received, target)
+
+
+def remove_abandoned(settings: Settings) -> None:
+    for folder in _home(settings).glob("*"):
+        try:
+            if last_written(folder) < now() - KEPT_FOR:
+                shutil.rmtree(folder)
+        except FileNotFoundError:  # It was finished meanwhile.
+            continue
+
+
+def _home(settings: Settings) -> Path:
+    return settings.uploads / ".partial"
