@@ -1,26 +1,79 @@
-"""Roots: the folders that slides are recorded relative to."""
+"""Roots: the folders that slides are recorded relative to, and whether they can be reached."""
 
+import os
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
+from threading import Thread
 
 from sqlalchemy import literal, select, update
 from sqlalchemy.orm import Session
 
 from parfocal.db.tables.slides import Root, Slide
 from parfocal.errors import Forbidden, InvalidInput
+from parfocal.jobs.dispatch import wake_after_commit
+
+# Python gives the bytes of a name that is not UTF-8 as surrogates, which no database takes.
+_TO_PRIVATE_USE = {0xDC00 + byte: 0x10FE00 + byte for byte in range(0x80, 0x100)}
+_TO_SURROGATES = {private: surrogate for surrogate, private in _TO_PRIVATE_USE.items()}
+
+_PROBE_SECONDS = 20.0
+_probes: dict[Path, Thread] = {}
+
+
+def storable(path: Path | str) -> str:
+    text = os.fspath(path)
+    return text if text.isascii() else text.translate(_TO_PRIVATE_USE)
+
+
+def on_disk(stored: Path | str) -> Path:
+    """Undoes `storable`."""
+    return Path(os.fspath(stored).translate(_TO_SURROGATES))
+
+
+def is_reachable(folder: Path) -> bool:
+    """An empty folder is taken for the mount point of a share that is not mounted. Answers even if the share hangs."""
+    if (earlier := _probes.get(folder)) and earlier.is_alive():
+        earlier.join(_PROBE_SECONDS)
+        if earlier.is_alive():
+            return False
+    seen = []
+
+    def look() -> None:
+        with suppress(OSError), os.scandir(folder) as entries:
+            seen.append(any(entries))
+
+    probe = _probes[folder] = Thread(target=look, name="probe", daemon=True)
+    probe.start()
+    probe.join(_PROBE_SECONDS)
+    return any(seen)
+
+
+def set_away(session: Session, root_id: int, away: bool) -> None:
+    session.execute(update(Root).where(Root.id == root_id).values(away=away))
+    if not away:
+        wake_after_commit(session, "bulk")
+
+
+def away_folders(session: Session) -> list[Path]:
+    return [on_disk(path) for path in session.scalars(select(Root.path).where(Root.away))]
+
+
+def root_holding(session: Session, folder: Path) -> Root | None:
+    return next((root for root in session.scalars(select(Root)) if folder.is_relative_to(on_disk(root.path))), None)
 
 
 def root_for(session: Session, folder: Path) -> Root:
     """The root that holds this resolved folder. A new one absorbs those inside it, so a file never has two rows."""
-    roots = session.scalars(select(Root)).all()
-    if outer := next((root for root in roots if folder.is_relative_to(root.path)), None):
+    if outer := root_holding(session, folder):
         return outer
-    outer = Root(path=str(folder))
+    roots = session.scalars(select(Root)).all()
+    outer = Root(path=storable(folder))
     session.add(outer)
     session.flush()
     for inner in roots:
-        if Path(inner.path).is_relative_to(folder):
-            prefix = f"{Path(inner.path).relative_to(folder).as_posix()}/"
+        if Path(inner.path).is_relative_to(outer.path):
+            prefix = f"{Path(inner.path).relative_to(outer.path).as_posix()}/"
             moved = {"root_id": outer.id, "relative_path": literal(prefix) + Slide.relative_path}
             session.execute(update(Slide).where(Slide.root_id == inner.id).values(moved))
             session.delete(inner)

@@ -14,8 +14,19 @@ from parfocal.jobs.queue import Priority, enqueue_for_slides
 
 INDEX_JOB = "index"
 
+NOT_THE_SLIDES_FAULT = frozenset(
+    {"cancelled", "file_missing", "file_unreachable", "disk_full", "database_unavailable", "out_of_memory"}
+    | {"model_unavailable", "bad_recipe", "worker_lost", "internal_error"}
+)
+"""Faults after which the same file is worth another try."""
+FILE_MISSING = "file_missing", "The file is no longer at its path. Put it back, or index the folder that it moved to."
+
 _BEYOND_REPAIR = frozenset({"unreadable", "unsupported_format", "worker_lost", "internal_error"})
 """Faults that no edit in Parfocal cures."""
+_CONTENT_CHANGED = (
+    "content_changed",
+    "The file was replaced by another image, so its metadata may no longer apply. Confirm or correct it.",
+)
 
 
 def queue_indexing(session: Session, slides: Sequence[Slide], priority: Priority) -> None:
@@ -27,18 +38,35 @@ def queue_indexing(session: Session, slides: Sequence[Slide], priority: Priority
 
 
 def mark_ready(session: Session, slide: Slide) -> None:
-    slide.status, slide.error_code, slide.error_message = "ready", None, None
-    emit(session, "slide.ready", slide_id=slide.id)
+    if slide.unconfirmed:
+        ask_for_attention(session, slide, *_CONTENT_CHANGED)
+    else:
+        slide.status, slide.error_code, slide.error_message = "ready", None, None
+        emit(session, "slide.ready", slide_id=slide.id)
+
+
+def confirm_metadata(session: Session, slide: Slide) -> None:
+    if slide.unconfirmed:
+        slide.unconfirmed = False
+        record_changes(session, [slide.key])
+        if slide.error_code == _CONTENT_CHANGED[0]:
+            mark_ready(session, slide)
 
 
 def mark_faulty(session: Session, slide: Slide, code: str, message: str) -> None:
-    slide.status = "failed" if code in _BEYOND_REPAIR else "needs_attention"
-    slide.error_code, slide.error_message = code, message
-    if slide.patches:  # They describe a file or a scale that no longer holds.
+    if slide.patches and (slide.file_changed or code not in NOT_THE_SLIDES_FAULT):
+        # The bags describe a file or a scale that no longer holds.
         session.execute(delete(BagRow).where(BagRow.slide_key == slide.key))
         session.execute(delete(DescriptorRow).where(DescriptorRow.slide_key == slide.key))
-        slide.patches, slide.coverage = {}, {}
+        slide.patches, slide.coverage, slide.next_patches, slide.next_coverage = {}, {}, None, None
         record_changes(session, [slide.key])
+    ask_for_attention(session, slide, code, message)
+
+
+def ask_for_attention(session: Session, slide: Slide, code: str, message: str) -> None:
+    """The slide keeps whatever features it has."""
+    slide.status = "failed" if code in _BEYOND_REPAIR else "needs_attention"
+    slide.error_code, slide.error_message = code, message
     emit(session, "slide.needs_attention", slide_id=slide.id, status=slide.status, code=code)
 
 

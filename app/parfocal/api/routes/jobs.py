@@ -1,34 +1,74 @@
-"""Following jobs."""
+"""Following and steering jobs."""
 
 from typing import Annotated
 
 from fastapi import APIRouter, Query
-from sqlalchemy import select
 
-from parfocal.api.auth import OpenArchive, Viewer
-from parfocal.db.paging import Page, Paging, newest_first
-from parfocal.db.tables.jobs import Job, JobStatus
+from parfocal.api.auth import Admin, OpenArchive, Viewer
+from parfocal.archive import backlog
+from parfocal.db.paging import Page
 from parfocal.jobs import queue
 from parfocal.jobs.views import JobView
 
 router = APIRouter(prefix="/jobs", tags=["Jobs"])
 
 
-class JobListing(Paging):
-    status: list[JobStatus] = []
-
-
 @router.get("")
-def list_jobs(_: Viewer, archive: OpenArchive, listing: Annotated[JobListing, Query()]) -> Page[JobView]:
+def list_jobs(_: Viewer, archive: OpenArchive, listing: Annotated[backlog.JobListing, Query()]) -> Page[JobView]:
     """Newest first."""
-    query = select(Job).where(Job.expires_at.is_(None))
-    if listing.status:
-        query = query.where(Job.status.in_(listing.status))
     with archive.read() as session:
-        return newest_first(session, query, Job.key, listing, JobView.of)
+        return backlog.list_jobs(session, listing)
+
+
+@router.get("/summary")
+def summarise_jobs(_: Viewer, archive: OpenArchive) -> backlog.Summary:
+    with archive.read() as session:
+        return backlog.summary(session, archive.settings.workers)
+
+
+@router.post("/pause")
+def pause_jobs(admin: Admin, archive: OpenArchive) -> backlog.Summary:
+    """No further job starts. Running ones finish, and searches go on."""
+    with archive.write() as session:
+        backlog.set_paused(session, True)
+    return summarise_jobs(admin, archive)
+
+
+@router.post("/resume")
+def resume_jobs(admin: Admin, archive: OpenArchive) -> backlog.Summary:
+    with archive.write() as session:
+        backlog.set_paused(session, False)
+    return summarise_jobs(admin, archive)
+
+
+@router.post("/cancel")
+def cancel_jobs(_: Admin, archive: OpenArchive) -> backlog.Affected:
+    """Cancel every unfinished job."""
+    with archive.write() as session:
+        return backlog.cancel_all(session)
+
+
+@router.post("/retry")
+def retry_jobs(_: Admin, archive: OpenArchive) -> backlog.Affected:
+    """Retry every failed or cancelled job, except where the slide itself is at fault."""
+    with archive.write() as session:
+        return backlog.retry_all(session)
 
 
 @router.get("/{job_id}")
 def get_job(_: Viewer, archive: OpenArchive, job_id: str) -> JobView:
     with archive.read() as session:
         return JobView.of(queue.get_job(session, job_id))
+
+
+@router.post("/{job_id}/cancel")
+def cancel_job(_: Admin, archive: OpenArchive, job_id: str) -> JobView:
+    with archive.write() as session:
+        return backlog.cancel_job(session, job_id)
+
+
+@router.post("/{job_id}/retry")
+def retry_job(_: Admin, archive: OpenArchive, job_id: str) -> JobView:
+    """The job keeps its id and starts again with all its attempts."""
+    with archive.write() as session:
+        return backlog.retry_job(session, job_id)

@@ -1,15 +1,35 @@
 """Slides, where their files lie, and the spelling of their labels."""
 
+import re
+import unicodedata
 from datetime import datetime
-from typing import Literal
+from typing import Any, Literal
 
 from sqlalchemy import BigInteger, ForeignKey, Index, Text, UniqueConstraint
 from sqlalchemy.orm import Mapped, mapped_column
 
 from parfocal.db.base import Base, Json, new_id, now
+from parfocal.slides.discovery import DICOM_SUFFIXES, SLIDE_SUFFIXES
 
 SlideStatus = Literal["queued", "indexing", "ready", "needs_attention", "failed"]
 Origin = Literal["reference", "upload", "pacs", "import"]
+
+_SUFFIXES = "|".join(map(re.escape, sorted({*SLIDE_SUFFIXES, *DICOM_SUFFIXES, ".h5", ".npy", ".pt", ".zip"})))
+_EXTENSION = re.compile(rf"(?<=.)(\.ome)?({_SUFFIXES})$")
+
+
+def folded(name: str) -> str:
+    """File names compare alike whichever system or person wrote them down."""
+    return " ".join(unicodedata.normalize("NFC", name).casefold().split())
+
+
+def stem_of(name: str) -> str:
+    """Only known extensions are dropped, because names hold dots of their own."""
+    return _EXTENSION.sub("", folded(name))
+
+
+def _stem_of_new_row(context: Any) -> str:
+    return stem_of(context.get_current_parameters()["name"])
 
 
 class Root(Base):
@@ -35,6 +55,8 @@ class Slide(Base):
     key: Mapped[int] = mapped_column(primary_key=True)
     id: Mapped[str] = mapped_column(unique=True, default=new_id)
     name: Mapped[str] = mapped_column(index=True)
+    stem: Mapped[str] = mapped_column(index=True, default=_stem_of_new_row)
+    """What sheets look the slide up by."""
     origin: Mapped[Origin] = mapped_column(Text)
     created_at: Mapped[datetime] = mapped_column(default=now)
 
@@ -42,9 +64,12 @@ class Slide(Base):
     """None for files in the uploads folder."""
     relative_path: Mapped[str | None]
     """None for imported features, which have no file."""
-    size_bytes: Mapped[int | None] = mapped_column(BigInteger)
+    size_bytes: Mapped[int | None] = mapped_column(BigInteger, index=True)
     mtime_ns: Mapped[int | None] = mapped_column(BigInteger)
     fingerprint: Mapped[str | None] = mapped_column(index=True)
+    file_changed: Mapped[bool] = mapped_column(default=False)
+    """The file was written to after it was fingerprinted."""
+    duplicate_of_key: Mapped[int | None] = mapped_column(ForeignKey("slides.key", ondelete="CASCADE"), index=True)
 
     status: Mapped[SlideStatus] = mapped_column(Text, default="queued")
     error_code: Mapped[str | None]
@@ -62,6 +87,9 @@ class Slide(Base):
     patches: Mapped[Json] = mapped_column(default=dict)
     coverage: Mapped[Json] = mapped_column(default=dict)
     quality: Mapped[Json] = mapped_column(default=dict)
+    next_patches: Mapped[Json | None]
+    next_coverage: Mapped[Json | None]
+    """What `patches` and `coverage` become when the archive swaps to its next recipe."""
 
     patient: Mapped[str | None] = mapped_column(index=True)
     issuer: Mapped[str | None]
@@ -77,6 +105,8 @@ class Slide(Base):
     attributes: Mapped[Json] = mapped_column(default=dict)
     sources: Mapped[Json] = mapped_column(default=dict)
     """Per metadata field, where its value came from."""
+    unconfirmed: Mapped[bool] = mapped_column(default=False)
+    """The metadata was given for other content than the file now holds."""
 
 
 class Preview(Base):
