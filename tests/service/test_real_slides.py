@@ -1,19 +1,17 @@
 """Real sections, the real dinov2-small weights, the default recipe and the command line."""
 
-import subprocess
-import sys
-
 import numpy as np
 import pytest
 
 from parfocal.slides.synthetic import synthetic_image, write_svs, write_synthetic_slide
 from tests.support.deployment import Deployment
+from tests.support.sections import write_sections
 
 
 @pytest.fixture(scope="module")
 def sections(test_data, tmp_path_factory):
     folder = tmp_path_factory.mktemp("sections")
-    subprocess.run([sys.executable, test_data.parent / "tools/prepare.py", "sections", folder / "slides"], check=True)
+    write_sections(test_data, folder / "slides")
     with Deployment(folder / "home", recipe="dinov2-small") as deployment:
         assert deployment.json("index", folder / "slides")["ready"] == 5
         yield deployment

@@ -9,7 +9,6 @@ HANDLERS = {
     "change_recipe": "parfocal_workers.recipe_change:change_recipe",
     "reembed": "parfocal_workers.recipe_change:reembed",
     "refit": "parfocal_workers.refit:refit",
-    "learn": "parfocal_workers.learning:learn",
     "evaluate": "parfocal_workers.evaluation:evaluate",
     "train": "parfocal_workers.training:train",
     "predict": "parfocal_workers.prediction:predict",

@@ -13,7 +13,7 @@ from parfocal.db.tables.features import DescriptorRow
 from parfocal.db.tables.slides import Slide
 from parfocal.search.entries import Descriptor, Entry
 
-LABEL_COLUMNS = tuple(getattr(Slide, name) for name in (*IDENTIFIERS, *LABELS, "diagnosis_preliminary"))
+LABEL_COLUMNS = tuple(getattr(Slide, name) for name in (*IDENTIFIERS, *LABELS, "diagnosis_preliminary", "unconfirmed"))
 
 
 def labels_of(slide: Any) -> dict[str, str | None]:
@@ -25,7 +25,7 @@ def labels_of(slide: Any) -> dict[str, str | None]:
     return {
         **{name: getattr(slide, name) for name in ("patient", "accession", *LABELS)},
         "group": group,
-        "vote": None if slide.diagnosis_preliminary else slide.diagnosis,
+        "vote": None if slide.diagnosis_preliminary or slide.unconfirmed else slide.diagnosis,
     }
 
 

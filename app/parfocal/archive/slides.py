@@ -10,8 +10,9 @@ from sqlalchemy import select
 from sqlalchemy.orm import Session
 
 from parfocal.archive.metadata import tidy
+from parfocal.archive.roots import on_disk
 from parfocal.db.base import Json
-from parfocal.db.tables.slides import Origin, Root, Slide, SlideStatus
+from parfocal.db.tables.slides import Origin, Root, Slide, SlideStatus, stem_of
 from parfocal.errors import Conflict, InvalidInput, NotFound
 from parfocal.jobs.views import Fault
 from parfocal.settings import Settings
@@ -39,6 +40,7 @@ class SlideView(BaseModel):
     diagnosis: str | None
     diagnosis_inherited: bool = Field(description="The diagnosis is the case's, and may not show on this slide.")
     diagnosis_preliminary: bool
+    unconfirmed: bool = Field(description="The file's content changed, and nobody has confirmed its metadata since.")
     institution: str | None
     stain: str | None
     preparation: str | None
@@ -63,10 +65,9 @@ def slides_by_key(session: Session, keys: Collection[int]) -> dict[int, Slide]:
 
 def find_slide(session: Session, text: str) -> Slide | None:
     """The slide with this id, or with this name, given with or without its extension."""
-    matches = list(session.scalars(select(Slide).where((Slide.id == text) | (Slide.name == text))))
-    if not matches:
-        longer = session.scalars(select(Slide).where(Slide.name.startswith(f"{text}.", autoescape=True)))
-        matches = [slide for slide in longer if text in (Path(slide.name).stem, slide.name.split(".ome.")[0])]
+    matches = session.scalars(select(Slide).where((Slide.id == text) | (Slide.stem == stem_of(text)))).all()
+    matches = [slide for slide in matches if slide.name == text] or matches
+    matches = [slide for slide in matches if slide.duplicate_of_key is None] or matches
     if len(matches) > 1:
         choices = ", ".join(f"{slide.id} ({slide.relative_path})" for slide in matches[:5])
         raise InvalidInput(
@@ -81,4 +82,4 @@ def slide_path(session: Session, settings: Settings, slide: Slide) -> Path:
             "no_slide_file", "Only this slide's features were imported, so it has no pixels to show or search."
         )
     folder = settings.uploads if slide.root_id is None else Path(session.get_one(Root, slide.root_id).path)
-    return folder / slide.relative_path
+    return on_disk(folder / slide.relative_path)
