@@ -10,19 +10,18 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from parfocal.slides.patches import read_patches
-from parfocal.slides.plan import coverage, plan_patches
-from parfocal.slides.reader import Slide, open_slide
-from parfocal.slides.tissue import find_tissue
 
 from parfocal.archive.bags import Bag, Bags
 from parfocal.errors import SlideError
 from parfocal.settings import Settings
+from parfocal.slides.patches import read_patches
+from parfocal.slides.plan import Plan, coverage, plan_patches
+from parfocal.slides.reader import Slide, open_slide
+from parfocal.slides.tissue import find_tissue
 from parfocal_models.encoders import load_encoders
 from parfocal_models.recipes import Recipe
+from parfocal_models.unet import load_tissue_model
 from parfocal_workers.watchdog import watchdog
-
-Plan = dict[int, NDArray[np.int32]]
 
 _MOST_LOST = 0.1
 
@@ -57,6 +56,7 @@ def process_slide(
     fallback_mpp: float | None = None,
 ) -> Processed:
     load_encoders(recipe)  # A first download may take longer than the watchdog allows.
+    segment = load_tissue_model(recipe.tissue_model).segment if recipe.tissue_model else None
     timed = Stopwatch()
     with watchdog(settings.stall_seconds) as still_alive, open_slide(path, mpp=mpp, fallback_mpp=fallback_mpp) as slide:
 
@@ -65,7 +65,7 @@ def process_slide(
             report(share)
 
         with timed("mask"):
-            tissue = find_tissue(slide)
+            tissue = find_tissue(slide, segment, still_alive)
             plan = plan_patches(slide, tissue, recipe.sampling)
         bags = embed_plan(slide, plan, recipe, advance, timed)
         lost = _count_lost(plan, bags)

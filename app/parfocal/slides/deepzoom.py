@@ -16,7 +16,7 @@ from parfocal.slides.pyramid import Box, Pixels
 from parfocal.slides.reader import Slide
 
 MOST_PICTURE_PX = 2048
-_JPEG_QUALITY = 85
+JPEG_QUALITY = 85
 
 
 @dataclass(frozen=True)
@@ -75,7 +75,7 @@ def region_jpeg(slide: Slide, x: int, y: int, width: int, height: int, longest_p
 def display_jpeg(pixels: Pixels, icc_profile: bytes | None) -> bytes:
     if icc_profile and (transform := _to_srgb(icc_profile)):
         pixels = np.asarray(transform.apply(Image.fromarray(pixels)))
-    encoded: bytes = simplejpeg.encode_jpeg(np.ascontiguousarray(pixels), _JPEG_QUALITY, colorsubsampling="420")
+    encoded: bytes = simplejpeg.encode_jpeg(np.ascontiguousarray(pixels), JPEG_QUALITY, colorsubsampling="420")
     return encoded
 
 

@@ -2,7 +2,7 @@
 
 import math
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from itertools import pairwise, product
 
@@ -21,7 +21,9 @@ def default_threads() -> int:
     return min(os.cpu_count() or 1, 8)
 
 
-def read_overview(slide: Slide, box: Box, width: int, height: int) -> tuple[Pixels, Mask]:
+def read_overview(
+    slide: Slide, box: Box, width: int, height: int, on_progress: Callable[[], None] | None = None
+) -> tuple[Pixels, Mask]:
     """Every pixel of `box` averaged down, and where no level could be decoded."""
     window = slide.window(box, width, height)
     level = slide.levels[window.level]
@@ -59,7 +61,9 @@ def read_overview(slide: Slide, box: Box, width: int, height: int) -> tuple[Pixe
     )
     executor = ThreadPoolExecutor(default_threads())
     try:
-        list(executor.map(lambda block: fill(*block, by_tile=False), blocks))
+        for _ in executor.map(lambda block: fill(*block, by_tile=False), blocks):
+            if on_progress:
+                on_progress()
     finally:
         executor.shutdown(cancel_futures=True)
     return resized(pixels, width, height), cv2.resize(damaged, (width, height), interpolation=cv2.INTER_NEAREST) > 0

@@ -26,7 +26,7 @@ class PatchBatch(NamedTuple):
     """Patches, height, width, RGB."""
 
 
-class _Patch(NamedTuple):
+class PlannedPatch(NamedTuple):
     size: int
     magnification: int
     row: int
@@ -56,7 +56,7 @@ def read_patches(
 ) -> Iterator[PatchBatch]:
     """Batches of the magnifications in turn as they fill. A patch on a corrupt tile is in none of them."""
     waiting: dict[int, list[tuple[int, Pixels]]] = defaultdict(list)
-    for patch, pixels in _read_ahead(slide, _neighbourhoods(plan, patch_px), patch_px, threads or default_threads()):
+    for patch, pixels in _read_ahead(slide, neighbourhoods(plan, patch_px), patch_px, threads or default_threads()):
         waiting[patch.magnification].append((patch.row, pixels))
         if len(waiting[patch.magnification]) == batch_size:
             yield _batch(patch.magnification, waiting.pop(patch.magnification))
@@ -69,10 +69,10 @@ def _batch(magnification: int, patches: list[tuple[int, Pixels]]) -> PatchBatch:
     return PatchBatch(magnification, np.array(rows, np.intp), np.stack(pixels))
 
 
-def _neighbourhoods(plan: Mapping[int, NDArray[np.int32]], patch_px: int) -> list[list[_Patch]]:
+def neighbourhoods(plan: Mapping[int, NDArray[np.int32]], patch_px: int) -> list[list[PlannedPatch]]:
     """Patches near enough to share tiles, finest first: a tile decoded in full also serves the coarser patches."""
     patches = sorted(
-        _Patch(size, magnification, row, x, y)
+        PlannedPatch(size, magnification, row, x, y)
         for magnification, rows in plan.items()
         for row, (x, y, size) in enumerate(rows.tolist())
     )
@@ -80,7 +80,7 @@ def _neighbourhoods(plan: Mapping[int, NDArray[np.int32]], patch_px: int) -> lis
         return []
     largest = patches[-1]
     side = max(largest.size, patches[0].size * max(1, _GROUP_SIDE_PATCHES * 256 // patch_px // 4 * 4))
-    groups: dict[tuple[int, int], list[_Patch]] = defaultdict(list)
+    groups: dict[tuple[int, int], list[PlannedPatch]] = defaultdict(list)
     for patch in patches:
         centre_x, centre_y = patch.x + patch.size // 2, patch.y + patch.size // 2
         groups[(centre_y - largest.y) // side, (centre_x - largest.x) // side].append(patch)
@@ -88,9 +88,9 @@ def _neighbourhoods(plan: Mapping[int, NDArray[np.int32]], patch_px: int) -> lis
 
 
 def _read_ahead(
-    slide: Slide, groups: list[list[_Patch]], patch_px: int, threads: int
-) -> Iterator[tuple[_Patch, Pixels]]:
-    def read(group: list[_Patch]) -> list[tuple[_Patch, Pixels]]:
+    slide: Slide, groups: list[list[PlannedPatch]], patch_px: int, threads: int
+) -> Iterator[tuple[PlannedPatch, Pixels]]:
+    def read(group: list[PlannedPatch]) -> list[tuple[PlannedPatch, Pixels]]:
         cache: TileCache = {}
         found = []
         for patch in group:
@@ -101,7 +101,7 @@ def _read_ahead(
         return found
 
     most_patches = _READ_AHEAD_BYTES // (3 * patch_px**2)
-    pending: deque[tuple[int, Future[list[tuple[_Patch, Pixels]]]]] = deque()
+    pending: deque[tuple[int, Future[list[tuple[PlannedPatch, Pixels]]]]] = deque()
     pending_patches = 0
     executor = ThreadPoolExecutor(threads, thread_name_prefix="patches")
     try:

@@ -57,7 +57,7 @@ def plan_patches(slide: Slide, tissue: Tissue, sampling: Sampling) -> Plan:
     if not tissue.mask.any():
         raise SlideError(
             "no_tissue",
-            "No tissue was found, only glass, ink or artefacts. Look at the slide, and rescan it if it should hold any.",
+            "No tissue was found, only glass, ink or artefacts. Rescan the slide if it should hold any.",
         )
     cells = {each: _cells(tissue, size, max(sizes.values()), pitch_px) for each, size in fitting.items()}
     counts = {each: _count(len(found.rows), sampling, each) for each, found in cells.items()}

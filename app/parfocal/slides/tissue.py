@@ -67,7 +67,9 @@ class Tissue:
         return np.asarray(cv2.integral(self.mask.view(np.uint8)), np.int32)
 
 
-def find_tissue(slide: Slide, segment: Segmenter | None = None) -> Tissue:
+def find_tissue(
+    slide: Slide, segment: Segmenter | None = None, on_progress: Callable[[], None] | None = None
+) -> Tissue:
     """Raises `unreadable` or `not_brightfield`. A blank slide gives an empty mask, and still a thumbnail."""
     box = slide.bounds
     width_um, height_um = box.width * slide.mpp, box.height * slide.mpp / slide.aspect
@@ -75,7 +77,7 @@ def find_tissue(slide: Slide, segment: Segmenter | None = None) -> Tissue:
     while width_um * height_um / mpp**2 > _MOST_OVERVIEW_PIXELS:
         mpp *= 2
     size = max(round(width_um / mpp), 1), max(round(height_um / mpp), 1)
-    overview, damaged = read_overview(slide, box, *size)
+    overview, damaged = read_overview(slide, box, *size, on_progress)
     if damaged.mean() > 0.9:
         raise CorruptTile(message="The slide's image data is damaged. Copy it again from the scanner or rescan it.")
     if not is_brightfield(overview):
@@ -104,7 +106,7 @@ def find_tissue(slide: Slide, segment: Segmenter | None = None) -> Tissue:
         "tissue_mm2": round(float(mask.mean()) * width_um * height_um / 1e6, 4),
         "left_out": {name: round(int(np.count_nonzero(area & ~mask)) / seen, 4) for name, area in left_out.items()},
         "damaged": round(int(np.count_nonzero(lost)) / seen, 4),
-        "notes": [*found.notes, *notes],
+        "notes": [*slide.warnings, *found.notes, *notes],
     }
     return Tissue(mask, box, slide.aspect, _thumbnail(slide, overview), slide.icc_profile, quality)
 
