@@ -1,42 +1,48 @@
 """Building a new generation beside the one in use, and swapping it in."""
 
 from collections import Counter
-from collections.abc import Callable
+from dataclasses import replace
 
 import numpy as np
-from numpy.typing import NDArray
 from sqlalchemy import delete, func, select
 
 from parfocal.archive.bags import features_of, stream_bags
 from parfocal.archive.descriptors import add_descriptors
-from parfocal.archive.generations import Generation, median_vector
+from parfocal.archive.drift import census_of
+from parfocal.archive.generations import Generation, active_generation, load_generation
 from parfocal.archive.handle import Archive
 from parfocal.archive.recipes import stored_recipe
 from parfocal.archive.storing import add_generation, covering, refit_if_doubled
+from parfocal.archive.studies import members_of, sample_patches, slides_with_bags, study_of
 from parfocal.db.database import state_of
 from parfocal.db.tables.features import BagRow, DescriptorRow, GenerationRow
-from parfocal.db.tables.slides import Slide
 from parfocal.jobs.leases import Lease
+from parfocal.jobs.queue import Priority
 from parfocal.search.entries import fit_scales
-from parfocal_models.hashing import FIT_ROWS, fit_hasher
+from parfocal.search.evaluation.advising import advise
+from parfocal.search.evaluation.progress import Report, between
+from parfocal_models.hashing import DEFAULT_METHOD, fit_hasher
+from parfocal_models.metric.summaries import fit_summarizer
 
-_SAMPLE_SLIDES = 10_000
+_QUICKLY_STUDIED = 1000
+"""Slides. A larger archive that has doubled gets new hashes at once, and is studied later, when nothing else waits."""
 
 
 def refit(archive: Archive, lease: Lease) -> None:
     with archive.read() as session:
-        recipe_key = state_of(session).recipe_key
-    if recipe_key is None or (generation_id := build_generation(archive, lease, recipe_key)) is None:
+        recipe_key, hurried = state_of(session).recipe_key, lease.job(session).priority == Priority.UPKEEP
+    if recipe_key is None or (generation_id := build_generation(archive, lease, recipe_key, hurried)) is None:
         return
     with lease.write() as session:
         state_of(session).generation_id = generation_id
         session.execute(delete(GenerationRow).where(GenerationRow.id != generation_id))
         row = session.get_one(GenerationRow, generation_id)
-        lease.succeed(session, {"generation": generation_id, "bags": row.bags_fitted})
+        method = load_generation(session, row).preferred_methods[0]
+        lease.succeed(session, {"generation": generation_id, "bags": row.bags_fitted, "default_method": method})
         refit_if_doubled(session, row)
 
 
-def build_generation(archive: Archive, lease: Lease, recipe_key: str) -> int | None:
+def build_generation(archive: Archive, lease: Lease, recipe_key: str, hurried: bool = False) -> int | None:
     """A generation that describes every slide and is ready to be swapped in, or None if there are no bags."""
     with lease.write() as session:
         # Whatever an interrupted refit left behind.
@@ -44,7 +50,8 @@ def build_generation(archive: Archive, lease: Lease, recipe_key: str) -> int | N
     bags_fitted = _bag_counts(archive, recipe_key)
     if not bags_fitted:
         return None
-    generation = _fit(archive, recipe_key, bags_fitted, lambda done: lease.report(0.5 * done))
+    thorough = not hurried or max(bags_fitted.values()) <= _QUICKLY_STUDIED
+    generation = _fit(archive, recipe_key, sorted(map(int, bags_fitted)), thorough, between(lease.report, 0, 0.7))
     with lease.write() as session:
         # From this commit on, slides that are stored get their descriptors for both generations.
         row = add_generation(session, generation, bags_fitted)
@@ -61,44 +68,34 @@ def _bag_counts(archive: Archive, recipe_key: str) -> Counter[str]:
         return Counter({str(each): count for each, count in session.execute(counts.group_by(BagRow.magnification))})
 
 
-def _slides_with_bags(archive: Archive, recipe_key: str, magnification: int | None = None) -> list[int]:
-    """In order of fingerprint, which is as good as random and does not depend on the order of arrival."""
-    bags = select(BagRow.slide_key).where(BagRow.recipe_key == recipe_key)
-    if magnification is not None:
-        bags = bags.where(BagRow.magnification == magnification)
+def _fit(archive: Archive, recipe_key: str, magnifications: list[int], thorough: bool, report: Report) -> Generation:
     with archive.read() as session:
-        return list(
-            session.scalars(select(Slide.key).where(Slide.key.in_(bags)).order_by(Slide.fingerprint, Slide.key))
-        )
-
-
-def _fit(archive: Archive, recipe_key: str, bags_fitted: Counter[str], report: Callable[[float], None]) -> Generation:
-    with archive.read() as session:
-        method = archive.settings.hash_method or stored_recipe(session, recipe_key).hashing or "itq"
-    hashers, medians = {}, {}
-    for done, magnification in enumerate(sorted(map(int, bags_fitted))):
-        report(done / len(bags_fitted))
-        patches, medians[magnification] = _sample(archive, recipe_key, magnification)
+        method = archive.settings.hash_method or stored_recipe(session, recipe_key).hashing or DEFAULT_METHOD
+        census, row = census_of(session), active_generation(session)
+        before = load_generation(session, row) if row and row.recipe_key == recipe_key else Generation(recipe_key)
+    hashers, medians, summarizers = {}, {}, {}
+    for done, magnification in enumerate(magnifications):
+        report(0.15 * done / len(magnifications))
+        patches, medians[magnification] = sample_patches(archive, recipe_key, magnification)
         hashers[magnification] = fit_hasher(patches, method)
-    return Generation(recipe_key, hashers, fit_scales(medians))
+        if thorough:
+            summarizers[magnification] = fit_summarizer(patches)
+    generation = Generation(recipe_key, hashers, fit_scales(medians))
+    if not thorough:
+        kept = before.advice.without_distances()
+        return replace(generation, metric=before.metric, teachers=before.teachers, advice=kept)
 
-
-def _sample(archive: Archive, recipe_key: str, magnification: int) -> tuple[NDArray[np.float32], NDArray[np.float32]]:
-    """Patches spread evenly over a bounded sample of slides, and those slides' medians."""
-    keys = _slides_with_bags(archive, recipe_key, magnification)[:_SAMPLE_SLIDES]
-    each = -(-FIT_ROWS // len(keys))
-    patches, medians = [], []
-    for batch in stream_bags(archive.database, recipe_key, keys):
-        for bags in batch.values():
-            if magnification in bags:
-                features = bags[magnification].features.astype(np.float32)
-                patches.append(features[np.linspace(0, len(features) - 1, min(each, len(features)), dtype=int)])
-                medians.append(median_vector(features))
-    return np.concatenate(patches), np.stack(medians)
+    members = members_of(archive, recipe_key)
+    study = study_of(archive, generation, members, summarizers, between(report, 0.15, 0.35))
+    generation = replace(generation, advice=advise(study, between(report, 0.35, 1)), census=census)
+    if (fitted := study.fit(np.ones(len(study.members), bool))) is None:
+        return generation
+    fit, rows = fitted
+    return replace(generation, metric=fit.metric, teachers=frozenset(study.members[row].key for row in rows))
 
 
 def _describe_all(archive: Archive, lease: Lease, generation_id: int, recipe_key: str) -> None:
-    keys, done = sorted(_slides_with_bags(archive, recipe_key)), 0
+    keys, done = sorted(slides_with_bags(archive, recipe_key)), 0
     for batch in stream_bags(archive.database, recipe_key, keys):
         with lease.write() as session:
             generation = covering(session, session.get_one(GenerationRow, generation_id), batch)
@@ -112,4 +109,4 @@ def _describe_all(archive: Archive, lease: Lease, generation_id: int, recipe_key
             wanted = session.scalars(present.except_(described))
             add_descriptors(session, generation_id, {key: descriptors[key] for key in wanted})
         done += len(batch)
-        lease.report(0.5 + 0.45 * done / len(keys))
+        lease.report(0.7 + 0.25 * done / len(keys))

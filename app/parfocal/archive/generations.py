@@ -14,7 +14,10 @@ from parfocal.db.base import Json
 from parfocal.db.database import state_of
 from parfocal.db.tables.features import GenerationRow
 from parfocal.search.entries import Descriptor
+from parfocal.search.evaluation.advice import Advice
+from parfocal.search.query import Method
 from parfocal_models.hashing import Hasher
+from parfocal_models.metric.model import Metric
 
 
 @dataclass(frozen=True)
@@ -22,26 +25,50 @@ class Generation:
     recipe_key: str
     hashers: dict[int, Hasher] = field(default_factory=dict)
     scales: dict[int, float] = field(default_factory=dict)
+    metric: Metric | None = None
+    teachers: frozenset[int] = frozenset()
+    """The keys of the slides whose diagnoses the metric was fitted to."""
+    advice: Advice = field(default_factory=Advice)
+    census: dict[str, int] | None = None
+    """The archive's diagnoses when it was last studied. None if this generation was fitted without a study."""
+
+    @property
+    def preferred_methods(self) -> list[Method]:
+        """Best first. A metric that lacks a magnification would miss the slides that have no other."""
+        covered = self.metric is not None and self.metric.projections.keys() == self.hashers.keys()
+        return [method for method in self.advice.preferred if method != "learned" or covered]
 
     def describe(self, features: Mapping[int, NDArray[np.float16]]) -> Descriptor:
         wide = {magnification: bag.astype(np.float32) for magnification, bag in features.items()}
         return Descriptor(
             medians={magnification: median_vector(bag) for magnification, bag in wide.items()},
             codes={magnification: self.hashers[magnification].encode(bag) for magnification, bag in wide.items()},
-            learned=None,
+            learned=self.metric.embed(wide) if self.metric else None,
         )
 
     def write_to(self, row: GenerationRow) -> None:
-        summary: Json = {"scales": self.scales}
+        summary: Json = {"scales": self.scales, "advice": self.advice.model_dump(mode="json"), "census": self.census}
         row.recipe_key, row.summary = self.recipe_key, summary
-        row.arrays = pack({f"hash{magnification}": vars(hasher) for magnification, hasher in self.hashers.items()})
+        arrays = {f"hash{magnification}": vars(hasher) for magnification, hasher in self.hashers.items()}
+        if self.metric:
+            arrays["metric"] = {**self.metric.arrays(), "teachers": np.array(sorted(self.teachers), np.int64)}
+        row.arrays = pack(arrays)
 
     @classmethod
     def read_from(cls, row: GenerationRow) -> Self:
         arrays = unpack(row.arrays)
         scales = {int(magnification): scale for magnification, scale in row.summary["scales"].items()}
         hashers = {magnification: Hasher(**arrays[f"hash{magnification}"]) for magnification in scales}
-        return cls(row.recipe_key, hashers, scales)
+        learned = arrays.get("metric")
+        return cls(
+            row.recipe_key,
+            hashers,
+            scales,
+            metric=Metric.from_arrays(learned) if learned else None,
+            teachers=frozenset(learned["teachers"].tolist() if learned else ()),
+            advice=Advice.model_validate(row.summary["advice"]),
+            census=row.summary["census"],
+        )
 
 
 def median_vector(bag: NDArray[np.float32]) -> NDArray[np.float32]:

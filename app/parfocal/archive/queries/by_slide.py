@@ -1,17 +1,26 @@
 """Searching by a whole slide."""
 
+from collections.abc import Mapping
+from dataclasses import replace
+
+import numpy as np
+from numpy.typing import NDArray
 from sqlalchemy.orm import Session
 
+from parfocal.archive.bags import features_of, load_bags
 from parfocal.archive.descriptors import entries
 from parfocal.archive.handle import Archive
 from parfocal.archive.live_index import View
-from parfocal.archive.queries.replies import SearchReply, reply_to
+from parfocal.archive.queries.plan import plan_for
+from parfocal.archive.queries.replies import Agreement, SearchReply, reply_to
 from parfocal.archive.queries.requests import SearchOptions, SearchRequest
-from parfocal.archive.queries.scope import magnifications_of, scope_of
+from parfocal.archive.queries.scope import scope_of, slides_of_patient
 from parfocal.archive.slides import get_slide
+from parfocal.archive.training.predictions import predictions_for
 from parfocal.db.tables.slides import Slide
 from parfocal.errors import Conflict
 from parfocal.search.entries import Descriptor
+from parfocal.search.query import Scope
 
 
 def search_slide(archive: Archive, request: SearchRequest) -> SearchReply:
@@ -24,10 +33,49 @@ def search_slide(archive: Archive, request: SearchRequest) -> SearchReply:
         return rank(session, view, entry.descriptor, slide, request)
 
 
-def rank(session: Session, view: View, query: Descriptor, slide: Slide | None, options: SearchOptions) -> SearchReply:
+def rank(
+    session: Session,
+    view: View,
+    query: Descriptor,
+    slide: Slide | None,
+    options: SearchOptions,
+    features: Mapping[int, NDArray[np.float16]] | None = None,
+) -> SearchReply:
+    """`slide` is None for a query from outside the archive, which brings its `features` instead."""
+    generation = view.generation
     warnings: list[str] = []
-    method = options.method or "single"
-    magnifications = magnifications_of(query.medians, options, warnings)
     scope = scope_of(session, slide, options, warnings)
-    ranking = view.index.search(query, method, magnifications, options.k, scope, exact=options.exact)
-    return reply_to(session, ranking, method, magnifications, warnings)
+    plan = plan_for(generation, query, options, _site_of(slide, scope), warnings)
+    if plan.method == "learned" and generation.metric:
+        if len(plan.magnifications) < len(query.medians) and not options.like:
+            if slide:
+                features = features_of(load_bags(session, generation.recipe_key, [slide.key])[slide.key])
+            if features:
+                query = replace(
+                    query, learned=generation.metric.embed({at: features[at] for at in plan.magnifications})
+                )
+        if slide and (slide.key in generation.teachers or slides_of_patient(session, slide) & generation.teachers):
+            warnings.append("own_diagnosis_learned")
+
+    ranking = view.index.search(query, plan.method, plan.magnifications, options.k, scope, options.exact, plan.weights)
+    advice = generation.advice.of(plan.method)
+    far = bool(ranking.hits) and advice.is_far(min(hit.distance for hit in ranking.hits), plan.magnifications)
+    if far and not options.like:
+        warnings.append("nothing_close")
+    reply = reply_to(session, ranking, plan.method, plan.magnifications, warnings)
+    reply.recommended_for, reply.vote_weights = plan.recommended_for, plan.weights
+    reply.predictions = predictions_for(session, slide) if slide else []
+
+    as_evaluated = options.exclude == "patient" and not (scope.filters or options.like or plan.narrowed)
+    if as_evaluated and ranking.votes and not far:
+        count, lists = ranking.votes[0].count, len(plan.magnifications) if plan.method == "multi" else 1
+        if record := advice.record_of(count, ranking.voters, lists):
+            right = record.right / record.searches
+            reply.agreement = Agreement(count=count, voters=ranking.voters, right=right, searches=record.searches)
+    return reply
+
+
+def _site_of(slide: Slide | None, scope: Scope) -> str | None:
+    """The query's own, or else the one site that is searched."""
+    searched = scope.filters.get("site", ())
+    return (slide.site if slide else None) or (searched[0] if len(searched) == 1 else None)

@@ -1,0 +1,48 @@
+"""Noticing that the archive's diagnoses are no longer those that its generation learned from."""
+
+from collections import Counter
+from datetime import timedelta
+
+from sqlalchemy import func, select
+from sqlalchemy.orm import Session
+
+from parfocal.archive.generations import active_generation
+from parfocal.archive.handle import Archive
+from parfocal.archive.storing import REFIT_JOB, request_refit
+from parfocal.db.base import now
+from parfocal.db.tables.jobs import Job
+from parfocal.db.tables.slides import Slide
+from parfocal.jobs.queue import Priority
+
+_FEWEST_CHANGES = 10
+_SHARE_CHANGED = 0.25
+_REST_AFTER_FAILURE = timedelta(days=1)
+
+
+def census_of(session: Session) -> dict[str, int]:
+    """Ready slides by final diagnosis, and by whether they can be cross-validated, which needs their patient."""
+    identified = (Slide.patient.is_not(None) | Slide.accession.is_not(None)).label("identified")
+    counts = select(Slide.diagnosis, identified, func.count()).group_by(Slide.diagnosis, identified)
+    final = Slide.status == "ready", Slide.diagnosis.is_not(None), ~Slide.diagnosis_preliminary
+    return {f"{diagnosis}\t{bool(known)}": count for diagnosis, known, count in session.execute(counts.where(*final))}
+
+
+def refit_if_drifted(archive: Archive) -> None:
+    with archive.read() as session:
+        if not _due(session):
+            return
+    with archive.write() as session:
+        request_refit(session, Priority.IDLE)
+
+
+def _due(session: Session) -> bool:
+    last = session.scalar(select(Job).where(Job.subject == REFIT_JOB).order_by(Job.key.desc()).limit(1))
+    if last and last.status != "succeeded" and (not last.finished_at or now() - last.finished_at < _REST_AFTER_FAILURE):
+        return False
+    if (row := active_generation(session)) is None or not row.bags_fitted:
+        return False
+    if (studied := row.summary["census"]) is None:
+        return True
+    before, after = Counter[str](studied), Counter(census_of(session))
+    changes = (before - after).total() + (after - before).total()
+    return changes >= max(_FEWEST_CHANGES, _SHARE_CHANGED * before.total())

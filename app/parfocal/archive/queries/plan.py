@@ -1,0 +1,44 @@
+"""The method and magnifications of a slide search: those asked for, or else those that do best on this archive."""
+
+from dataclasses import dataclass
+
+from parfocal.archive.generations import Generation
+from parfocal.archive.queries.requests import SearchOptions
+from parfocal.archive.queries.scope import magnifications_of
+from parfocal.errors import Conflict
+from parfocal.search.entries import Descriptor
+from parfocal.search.query import Method
+
+
+@dataclass(frozen=True)
+class Plan:
+    method: Method
+    magnifications: list[int]
+    narrowed: bool
+    """The request left out some of the query's magnifications."""
+    recommended_for: str | None = None
+    weights: dict[int, float] | None = None
+
+
+def plan_for(
+    generation: Generation, query: Descriptor, options: SearchOptions, site: str | None, warnings: list[str]
+) -> Plan:
+    magnifications = magnifications_of(query.medians, options, warnings)
+    narrowed = len(magnifications) < len(query.medians)
+    # A slide's learned vector holds all its magnifications, so it is no default for someone who has picked a few.
+    preferred = (each for each in generation.preferred_methods if each != "learned" or not narrowed)
+    method = options.method or next(preferred)
+    if method == "learned":
+        fitted = generation.metric.projections if generation.metric else {}
+        if not (magnifications := [each for each in magnifications if each in fitted]):
+            raise Conflict(
+                "learned_unavailable",
+                "The learned method has not been fitted for this query. It needs ten patients among diagnoses that "
+                "two or more patients have, and two such diagnoses. With those in the archive, run `parfocal refit`.",
+            )
+
+    advice = None if options.magnifications else generation.advice.of(method).sites.get(site or "")
+    weights = {each: advice.weights[each] for each in magnifications if each in advice.weights} if advice else {}
+    if not weights:
+        return Plan(method, magnifications, narrowed)
+    return Plan(method, list(weights), narrowed, site, weights if method == "multi" else None)

@@ -1,0 +1,88 @@
+"""Reading a bounded sample of the archive, to fit to or to evaluate on."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+import numpy as np
+from numpy.typing import NDArray
+from sqlalchemy import select
+
+from parfocal.archive.bags import features_of, stream_bags
+from parfocal.archive.descriptors import LABEL_COLUMNS, labels_of
+from parfocal.archive.generations import Generation, median_vector
+from parfocal.archive.handle import Archive
+from parfocal.db.tables.features import BagRow
+from parfocal.db.tables.slides import Slide
+from parfocal.search.entries import GROUP, VOTE
+from parfocal.search.evaluation.cohort import Member, lessons_of, linked_patients, sampled
+from parfocal.search.evaluation.progress import Report
+from parfocal.search.evaluation.trials import Study
+from parfocal_models.hashing import FIT_ROWS
+from parfocal_models.metric.fitting import MOST_SLIDES, Summaries
+from parfocal_models.metric.summaries import Summarizer
+
+
+def slides_with_bags(archive: Archive, recipe_key: str, magnification: int | None = None) -> list[int]:
+    """In order of fingerprint, which is as good as random and does not depend on the order of arrival."""
+    bags = select(BagRow.slide_key).where(BagRow.recipe_key == recipe_key)
+    if magnification is not None:
+        bags = bags.where(BagRow.magnification == magnification)
+    with archive.read() as session:
+        return list(
+            session.scalars(select(Slide.key).where(Slide.key.in_(bags)).order_by(Slide.fingerprint, Slide.key))
+        )
+
+
+def sample_patches(
+    archive: Archive, recipe_key: str, magnification: int
+) -> tuple[NDArray[np.float32], NDArray[np.float32]]:
+    """Patches spread evenly over a bounded sample of slides, and those slides' medians. Empty if none has a bag."""
+    keys = slides_with_bags(archive, recipe_key, magnification)[:MOST_SLIDES]
+    patches, medians = [], []
+    for batch in stream_bags(archive.database, recipe_key, keys):
+        for bags in batch.values():
+            if magnification in bags:
+                features = bags[magnification].features.astype(np.float32)
+                taken = min(-(-FIT_ROWS // len(keys)), len(features))
+                patches.append(features[np.linspace(0, len(features) - 1, taken, dtype=int)])
+                medians.append(median_vector(features))
+    return np.concatenate(patches or [np.empty((0, 0), np.float32)]), np.array(medians, np.float32)
+
+
+def members_of(archive: Archive, recipe_key: str) -> list[Member]:
+    """Every slide that has bags."""
+    bags = select(BagRow.slide_key).where(BagRow.recipe_key == recipe_key)
+    query = select(Slide.key, Slide.fingerprint, Slide.diagnosis_inherited, *LABEL_COLUMNS).where(Slide.key.in_(bags))
+    with archive.read() as session:
+        rows = session.execute(query).all()
+    identifiers = [(labels_of(row)[GROUP], row.accession) for row in rows]
+    return [
+        Member(
+            row.key, row.fingerprint, patient, labels_of(row)[VOTE], row.diagnosis_inherited, row.site, row.institution
+        )
+        for row, patient in zip(rows, linked_patients(identifiers), strict=True)
+    ]
+
+
+def study_of(
+    archive: Archive,
+    generation: Generation,
+    members: Sequence[Member],
+    summarizers: Mapping[int, Summarizer],
+    report: Report,
+) -> Study:
+    """A sample of the members as the generation describes them. With no summarizers, nothing can be learned from it."""
+    chosen = {member.key: member for member in sampled(members, MOST_SLIDES)}
+    teachable = summarizers and lessons_of(list(chosen.values()), np.ones(len(chosen), bool))
+    summaries = Summaries(summarizers, len(chosen)) if teachable else None
+    unlearned = replace(generation, metric=None)
+    present, descriptors = [], []
+    for batch in stream_bags(archive.database, generation.recipe_key, list(chosen)):
+        for key, bags in batch.items():
+            if features := {each: bag for each, bag in features_of(bags).items() if each in generation.hashers}:
+                present.append(chosen[key])
+                descriptors.append(unlearned.describe(features))
+                if summaries:
+                    summaries.add(features)
+        report(len(present) / len(chosen))
+    return Study(present, descriptors, generation.scales, summaries)

@@ -1,0 +1,152 @@
+"""Drawing advice from cross-validation: the default method, each site's magnifications, and how far to trust votes."""
+
+from collections import Counter, defaultdict
+from collections.abc import Mapping
+from itertools import product
+
+import numpy as np
+from numpy.typing import NDArray
+
+from parfocal.search.columns import Rows
+from parfocal.search.evaluation.advice import (
+    AGREEMENT_DEPTHS,
+    FEWEST_SEARCHES,
+    Advice,
+    MethodAdvice,
+    Record,
+    SiteAdvice,
+    tenths,
+)
+from parfocal.search.evaluation.cohort import Mask
+from parfocal.search.evaluation.progress import Report, between, unreported
+from parfocal.search.evaluation.results import VOTERS, set_name
+from parfocal.search.evaluation.scores import mean_interval, score
+from parfocal.search.evaluation.trials import Findings, Study, Trial
+from parfocal.search.query import Method, Vote
+
+_MOST_QUERIES = 3000
+_DISTANCE_QUERIES = 500
+_FEWEST_PATIENTS = 30
+"""In the archive or at a site, before anything is concluded about it."""
+
+
+def advise(study: Study, report: Report = unreported) -> Advice:
+    trial, everyone = Trial(study, "patient"), np.ones(len(study.members), bool)
+    queries = _spread(np.flatnonzero(trial.usable), _MOST_QUERIES)
+    patients = [study.members[row].group for row in queries]
+    truth = [study.members[row].diagnosis or "" for row in queries]
+    judged = len(set(patients)) >= _FEWEST_PATIENTS and len(set(truth)) > 1
+    if len({member.group for member in study.members}) < _FEWEST_PATIENTS:
+        return Advice()
+
+    methods: list[Method] = ["single", "multi", "learned"] if trial.can_learn else ["single", "multi"]
+    advice, right = Advice(searches=len(queries) if judged else 0), {}
+    for done, method in enumerate(methods):
+        part = between(report, done / len(methods), (done + 1) / len(methods))
+        probes = _spread(np.flatnonzero(everyone), _DISTANCE_QUERIES)
+        nearest = trial.search(method, probes, everyone, VOTERS, report=between(part, 0, 0.15))
+        advice.methods[method] = its = MethodAdvice(far=_far(nearest))
+        if judged:
+            findings = trial.search(method, queries, trial.usable, max(AGREEMENT_DEPTHS), report=between(part, 0.15, 1))
+            judge = _Judge(trial, findings, method)
+            winners = [judge.winner(row, {}) for row in queries]
+            scores, right[method] = score(truth, winners, patients), np.array(winners, object) == truth
+            its.accuracy, its.interval, its.macro_f1 = scores.accuracy, scores.intervals["accuracy"], scores.macro_f1
+            its.agreement, its.sites = judge.agreement(queries), judge.sites(queries)
+
+    # Macro F1 counts each diagnosis alike, so no method wins by giving up the rare ones.
+    better = [
+        method
+        for method in right
+        if _surely_better(right[method], right["single"], patients)
+        and (advice.of(method).macro_f1 or 0) >= (advice.of("single").macro_f1 or 0)
+    ]
+    advice.preferred = [*sorted(better, key=lambda method: -right[method].mean()), "single"]
+    return advice
+
+
+class _Judge:
+    """Counts the votes of searches already made, at any depth and with any weights."""
+
+    def __init__(self, trial: Trial, findings: Findings, method: Method) -> None:
+        self._trial, self._findings, self._method = trial, findings, method
+
+    def winner(self, row: int, weights: Mapping[int, float]) -> str | None:
+        votes = self._votes(row, weights, VOTERS)
+        return votes[0].diagnosis if votes else None
+
+    def agreement(self, queries: Rows) -> dict[int, dict[int, Record]]:
+        records = {}
+        for depth in AGREEMENT_DEPTHS:
+            searches: Counter[int] = Counter()
+            right: Counter[int] = Counter()
+            for row in queries.tolist():
+                if votes := self._votes(row, {}, depth):
+                    level = tenths(votes[0].count, sum(vote.count for vote in votes))
+                    searches[level] += 1
+                    right[level] += votes[0].diagnosis == self._trial.members[row].diagnosis
+            records[depth] = {
+                level: Record(right=right[level], searches=count)
+                for level, count in sorted(searches.items())
+                if count >= FEWEST_SEARCHES
+            }
+        return records
+
+    def sites(self, queries: Rows) -> dict[str, SiteAdvice]:
+        at_site: defaultdict[str, list[int]] = defaultdict(list)
+        for row in queries.tolist():
+            if site := self._trial.members[row].site:
+                at_site[site].append(row)
+        return {site: advice for site, rows in sorted(at_site.items()) if (advice := self._site(rows))}
+
+    def _site(self, rows: list[int]) -> SiteAdvice | None:
+        members, choices = [self._trial.members[row] for row in rows], self._choices()
+        patients, folds = [member.group for member in members], self._trial.folds[rows]
+        if len(choices) == 1 or len(set(patients)) < _FEWEST_PATIENTS:
+            return None
+        truth = [member.diagnosis for member in members]
+        right = np.array([[self.winner(row, weights) for row in rows] for weights in choices], object) == truth
+        # The best of many choices always looks good on the slides that chose it, so other folds choose for each.
+        chosen = {fold: right[:, folds != fold].sum(axis=1).argmax() for fold in set(folds)}
+        held_out = right[[chosen[fold] for fold in folds], np.arange(len(rows))]
+        if not _surely_better(held_out, right[0], patients):
+            return None
+        return SiteAdvice(
+            weights=choices[right.sum(axis=1).argmax()],
+            patients=len(set(patients)),
+            accuracy=held_out.mean(),
+            accuracy_with_all=right[0].mean(),
+        )
+
+    def _choices(self) -> list[dict[int, float]]:
+        """The first is all magnifications alike. Only in `multi` does each have votes of its own to weigh."""
+        magnifications = self._trial.study.magnifications
+        levels = (1.0, 0.5, 0.0) if self._method == "multi" else (1.0, 0.0)
+        return [
+            {each: weight for each, weight in zip(magnifications, weights, strict=True) if weight}
+            for weights in product(levels, repeat=len(magnifications))
+            if max(weights) == 1
+        ]
+
+    def _votes(self, row: int, weights: Mapping[int, float], depth: int) -> list[Vote]:
+        """As in a search, a slide that has none of the weights' magnifications uses all that it has."""
+        has = self._trial.study.descriptors[row].medians
+        usable = {each: weight for each, weight in weights.items() if each in has} or dict.fromkeys(has, 1.0)
+        return self._trial.votes(self._trial.ballots(self._findings, self._method, row, usable, depth))
+
+
+def _surely_better(right: Mask, baseline: Mask, patients: list[str]) -> bool:
+    return mean_interval(right.astype(int) - baseline, patients).low > 0
+
+
+def _far(nearest: Findings) -> dict[str, float]:
+    limits = {}
+    for magnifications, found in nearest.items():
+        distances = [each.least_distance for each in found.values() if each.rows]
+        if len(distances) >= _FEWEST_PATIENTS:
+            limits[set_name(magnifications)] = float(np.quantile(distances, 0.99, method="higher"))
+    return limits
+
+
+def _spread(rows: Rows, most: int) -> NDArray[np.int64]:
+    return np.sort(np.random.default_rng(0).permutation(rows)[:most])

@@ -1,0 +1,197 @@
+"""Searching a sample of the archive with its own slides, through the index that serves every search."""
+
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import combinations
+
+import numpy as np
+
+from parfocal.errors import InvalidInput
+from parfocal.search.columns import Rows
+from parfocal.search.entries import GROUP, VOTE, Descriptor, Entry, Labels
+from parfocal.search.evaluation.cohort import Mask, Member, dealt, lessons_of
+from parfocal.search.evaluation.progress import Report, unreported
+from parfocal.search.evaluation.results import Exclusion
+from parfocal.search.index import SHORTLIST_FROM, Index
+from parfocal.search.query import Method, Scope, Vote
+from parfocal.search.votes import tally
+from parfocal_models.metric.discriminants import Codes
+from parfocal_models.metric.fitting import Fit, Learner, Summaries
+
+Magnifications = tuple[int, ...]
+
+_DIAGNOSIS_FOLDS = 4
+_MOST_EXACT_PAIRS = 30_000_000
+"""Of patches, in one `multi` search. Beyond it the sample is shortlisted, as a large archive is."""
+
+
+def magnification_sets(magnifications: Iterable[int]) -> list[Magnifications]:
+    """Each alone first, and all of them last."""
+    ordered = sorted(magnifications)
+    return [chosen for size in range(1, len(ordered) + 1) for chosen in combinations(ordered, size)]
+
+
+@dataclass(frozen=True)
+class Study:
+    """A sample of the archive. Its slides are known by their row."""
+
+    members: Sequence[Member]
+    descriptors: Sequence[Descriptor]
+    scales: Mapping[int, float]
+    summaries: Summaries | None
+    """None if the learned metric is not wanted."""
+
+    @cached_property
+    def magnifications(self) -> Magnifications:
+        return tuple(sorted({each for descriptor in self.descriptors for each in descriptor.medians}))
+
+    def fit(self, allowed: Mask) -> tuple[Fit, Rows] | None:
+        """The metric that these slides teach and the rows that taught it, or None if they teach too little."""
+        lessons = lessons_of(self.members, allowed)
+        if lessons is None or self._learner is None:
+            return None
+        return self._learner.fit(lessons), np.flatnonzero(lessons.weights)
+
+    @cached_property
+    def _learner(self) -> Learner | None:
+        return self.summaries and Learner(self.summaries)
+
+
+@dataclass(frozen=True)
+class Found:
+    rows: list[int]
+    """Nearest first, one for each patient."""
+    least_distance: float
+
+
+Findings = dict[Magnifications, dict[int, Found]]
+"""For each set of magnifications, what was found for each query that has them all."""
+
+
+class Trial:
+    """One rule of exclusion. A query's `learned` search uses a metric fitted without any slide that it excludes."""
+
+    def __init__(self, study: Study, exclude: Exclusion, unseen_diagnoses: bool = False) -> None:
+        self.study, self.members = study, study.members
+        self._excluded = {"slide": (), "patient": (GROUP,), "institution": (GROUP, "institution")}[exclude]
+        self._labels = [_labels(member) for member in self.members]
+        self._unseen_diagnoses = unseen_diagnoses
+        self.usable: Mask = np.array([_usable(member, exclude) for member in self.members], bool)
+        """The slides that have a diagnosis, and the labels that the exclusion needs."""
+
+    @cached_property
+    def folds(self) -> Codes:
+        diagnoses = [member.diagnosis for member in self.members]
+        if self._unseen_diagnoses:
+            places = {name: place for place, name in enumerate(sorted(filter(None, set(diagnoses))))}
+            return np.array([places.get(name or "", 0) % _DIAGNOSIS_FOLDS for name in diagnoses], np.intp)
+        by_institution = "institution" in self._excluded
+        return dealt([member.institution if by_institution else member.group for member in self.members], diagnoses)
+
+    @property
+    def can_learn(self) -> bool:
+        return self.study.summaries is not None and all(
+            lessons_of(self.members, self.teachers(fold)) for fold in np.unique(self.folds)
+        )
+
+    def teachers(self, fold: int) -> Mask:
+        """A patient with a slide in the fold teaches nothing, even by slides from another institution."""
+        held_out = {self.members[row].group for row in np.flatnonzero(self.folds == fold)}
+        return self.usable & np.array([member.group not in held_out for member in self.members], bool)
+
+    def search(
+        self,
+        method: Method,
+        queries: Rows,
+        among: Mask,
+        k: int,
+        within_site: bool = False,
+        report: Report = unreported,
+    ) -> Findings:
+        findings: Findings = {each: {} for each in magnification_sets(self.study.magnifications)}
+        for done, (row, index, descriptors) in enumerate(self._queries(method, queries, among)):
+            report(done / len(queries))
+            labels = self._labels[row]
+            scope = Scope(
+                filters={"site": [labels["site"] or ""]} if within_site else {},
+                excluded_keys=(row,),
+                excluded_labels={field: labels[field] or "" for field in self._excluded},
+                best_per_group=True,
+            )
+            for magnifications, query in descriptors.items():
+                hits = index.search(query, method, magnifications, k, scope).hits
+                least_distance = min((hit.distance for hit in hits), default=np.inf)
+                findings[magnifications][row] = Found([hit.key for hit in hits], least_distance)
+        return findings
+
+    def ballots(
+        self, findings: Findings, method: Method, row: int, weights: Mapping[int, float], k: int
+    ) -> list[tuple[list[int], float]]:
+        """The weighted lists that vote in a search of depth k at the weights' magnifications."""
+        if method != "multi":
+            return [(findings[tuple(sorted(weights))][row].rows[:k], 1.0)]
+        return [(findings[(each,)][row].rows[:k], weights[each]) for each in sorted(weights, reverse=True)]
+
+    def votes(self, ballots: Iterable[tuple[list[int], float]], on_site: bool = False) -> list[Vote]:
+        labels = self._site_labels if on_site else self._labels
+        return tally(([labels[row] for row in rows], weight) for rows, weight in ballots)
+
+    @cached_property
+    def _site_labels(self) -> list[Labels]:
+        return [{GROUP: member.group, VOTE: member.site} for member in self.members]
+
+    def _queries(
+        self, method: Method, queries: Rows, among: Mask
+    ) -> Iterator[tuple[int, Index, dict[Magnifications, Descriptor]]]:
+        """Each query, the index that it is to search, and how it looks at each set of its magnifications."""
+        plain = self.study.descriptors
+        if method != "learned":
+            index = self._index(plain, among, self._shortlist_from(among) if method == "multi" else SHORTLIST_FROM)
+            for row in queries.tolist():
+                yield row, index, dict.fromkeys(magnification_sets(plain[row].medians), plain[row])
+            return
+        for fold, fit in self._fits.items():
+            vectors = {each: fit.vectors(each) for each in magnification_sets(self.study.magnifications)}
+            index = self._index([Descriptor({}, {}, each) for each in vectors[self.study.magnifications]], among)
+            for row in queries[self.folds[queries] == fold].tolist():
+                sets = magnification_sets(plain[row].medians)
+                yield row, index, {each: Descriptor({}, {}, vectors[each][row]) for each in sets}
+
+    @cached_property
+    def _fits(self) -> dict[int, Fit]:
+        fits = {}
+        for fold in np.unique(self.folds).tolist():
+            if (fitted := self.study.fit(self.teachers(fold))) is None:
+                raise InvalidInput("too_few_diagnoses", TOO_FEW_TO_LEARN)
+            fits[fold] = fitted[0]
+        return fits
+
+    def _index(self, descriptors: Sequence[Descriptor], among: Mask, shortlist_from: int = SHORTLIST_FROM) -> Index:
+        entries = (
+            Entry(row, self.members[row].fingerprint, self._labels[row], descriptors[row])
+            for row in np.flatnonzero(among).tolist()
+        )
+        return Index.build(entries, self.study.scales, shortlist_from=shortlist_from)
+
+    def _shortlist_from(self, among: Mask) -> int:
+        bags: list[Collection[object]] = [
+            codes for row in np.flatnonzero(among) for codes in self.study.descriptors[row].codes.values()
+        ]
+        patches = sum(map(len, bags))
+        return 1000 if patches**2 > _MOST_EXACT_PAIRS * len(bags) else SHORTLIST_FROM
+
+
+TOO_FEW_TO_LEARN = (
+    "`learned` cannot be cross-fitted: with a fold held out, it needs ten patients among diagnoses that two or more "
+    "patients have, and two such diagnoses. Add diagnoses, or evaluate another method."
+)
+
+
+def _labels(member: Member) -> Labels:
+    return {GROUP: member.group, VOTE: member.diagnosis, "site": member.site, "institution": member.institution}
+
+
+def _usable(member: Member, exclude: Exclusion) -> bool:
+    known = exclude == "slide" or member.patient is not None
+    return bool(member.diagnosis and known and (exclude != "institution" or member.institution))

@@ -1,0 +1,1 @@
+"""The `learned` metric: a Euclidean space fitted to an archive's diagnoses."""
