@@ -4,12 +4,14 @@ The solo pool runs jobs in this very process, which its supervisor can kill and 
 OpenMP and OpenSlide are all safe.
 """
 
+from celery.signals import setup_logging
+
 from parfocal.archive.handle import Archive
 from parfocal.db.tables.jobs import Lane
 from parfocal.jobs.dispatch import TASK_NAME
 from parfocal.jobs.leases import worker_name
 from parfocal_workers.process import begin_worker
-from parfocal_workers.runner import run_next
+from parfocal_workers.runner import run_due_jobs
 
 
 def main() -> None:
@@ -17,10 +19,11 @@ def main() -> None:
     archive = Archive()
     app = archive.dispatcher.celery
 
-    def run(woken: Lane) -> None:
-        run_next(archive, woken)
+    def work(woken: Lane) -> None:
+        run_due_jobs(archive, woken)
 
-    app.task(run, name=TASK_NAME)
+    app.task(work, name=TASK_NAME)
+    setup_logging.connect(lambda **_: None, weak=False)  # Having a receiver stops Celery from replacing our logging.
     alone = {"without_gossip": True, "without_mingle": True, "without_heartbeat": True}
     app.Worker(pool_cls="solo", concurrency=1, queues=[lane], hostname=worker_name(), quiet=True, **alone).start()
 

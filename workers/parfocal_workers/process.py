@@ -1,15 +1,22 @@
-"""What every process started by `parfocal.jobs.launch` does first."""
+"""What the processes started by `parfocal.jobs.launch` share."""
 
+import logging
 import os
 import sys
+import time
 from collections.abc import Callable
 from threading import Thread
 from typing import cast
 
 from parfocal.db.tables.jobs import Lane
-from parfocal.logs import configure_logging
+from parfocal.jobs.faults import is_disk_full
+from parfocal.logs import configure_logging, log_uncaught_errors
 
 _BULK_NICENESS = 10
+_OUTAGE_REPORT_SECONDS = 30
+_next_outage_report = 0.0
+
+log = logging.getLogger(__name__)
 
 
 def begin_process(on_orphaned: Callable[[], object]) -> list[Lane]:
@@ -19,6 +26,7 @@ def begin_process(on_orphaned: Callable[[], object]) -> list[Lane]:
 
     Thread(target=watch_parent, daemon=True).start()
     configure_logging(int(sys.argv[1]))
+    log_uncaught_errors()
     return cast(list[Lane], sys.argv[2:])
 
 
@@ -27,3 +35,12 @@ def begin_worker() -> Lane:
     if lane == "bulk":
         os.nice(_BULK_NICENESS)  # Searches and the viewer go first on a busy machine.
     return lane
+
+
+def report_outage(error: Exception) -> None:
+    """Everything retries each second during an outage, so this speaks only now and then."""
+    global _next_outage_report
+    if time.monotonic() >= _next_outage_report:
+        _next_outage_report = time.monotonic() + _OUTAGE_REPORT_SECONDS
+        cause = "The database's disk is full" if is_disk_full(error) else "The database is unavailable"
+        log.error("%s. Jobs wait, and go on by themselves once that is mended", cause)

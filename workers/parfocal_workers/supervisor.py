@@ -19,9 +19,10 @@ from filelock import FileLock, Timeout
 
 from parfocal.archive.handle import Archive
 from parfocal.db.tables.jobs import Job, Lane
+from parfocal.jobs.faults import DATABASE_AWAY
 from parfocal.jobs.launch import start_process
 from parfocal.jobs.leases import has_due_job, worker_name
-from parfocal_workers.process import begin_process
+from parfocal_workers.process import begin_process, report_outage
 from parfocal_workers.registry import DUTIES
 from parfocal_workers.sweeper import take_back
 
@@ -74,6 +75,9 @@ def _repeat(archive: Archive, duty: str, seconds: float, stopping: Event) -> Non
 def _guarded(step: Callable[[], object]) -> None:
     try:
         step()
+    except DATABASE_AWAY as error:
+        report_outage(error)
+        time.sleep(_RESTART_SECONDS)
     except Exception:
         log.exception("A supervisor's step failed and will be tried again")
         time.sleep(_RESTART_SECONDS)
@@ -88,7 +92,8 @@ class _Worker:
     def tend(self) -> None:
         if self._process is not None and self._process.poll() is not None:
             log.warning("A %s worker ended with status %s", self._lane, self._process.returncode)
-            self._reap(blameless=False)
+            # Service managers stop a whole group of processes at once, which is no fault of the job.
+            self._reap(blameless=self._process.returncode == -signal.SIGTERM)
         if self._process is None and time.monotonic() >= self._start_after and self._is_needed():
             self._start()
 
@@ -109,10 +114,11 @@ class _Worker:
         self._start_after = time.monotonic() + _RESTART_SECONDS
 
     def _reap(self, *, blameless: bool) -> None:
-        assert self._process is not None
-        self._process.wait()
-        take_back(self._archive, Job.worker == worker_name(self._process.pid), blameless=blameless)
-        self._process = None
+        """Should the database be away, the job comes back when its lease runs out."""
+        process, self._process = self._process, None
+        assert process is not None
+        process.communicate()
+        take_back(self._archive, Job.worker == worker_name(process.pid), blameless=blameless)
 
 
 if __name__ == "__main__":

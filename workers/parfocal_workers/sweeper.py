@@ -4,6 +4,7 @@ from typing import get_args
 
 from sqlalchemy import ColumnElement, delete
 
+from parfocal.access import audit
 from parfocal.archive.handle import Archive
 from parfocal.archive.status import follow_job
 from parfocal.db.base import now
@@ -28,7 +29,8 @@ def sweep(archive: Archive) -> None:
             session.execute(delete(Job).where(expired))
     for lane in get_args(Lane):
         if has_due_job(archive.database, lane):
-            archive.dispatcher.remind(lane)
+            archive.dispatcher.wake(lane)
+    audit.collect(archive.database, archive.settings)
 
 
 def take_back(archive: Archive, which: ColumnElement[bool], *, blameless: bool = False) -> None:

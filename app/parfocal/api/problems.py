@@ -1,6 +1,5 @@
 """Every error becomes an RFC 9457 problem document with a stable code."""
 
-import errno
 import logging
 from http import HTTPStatus
 from typing import Any
@@ -9,11 +8,11 @@ from fastapi import FastAPI, Request
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import JSONResponse
 from pydantic import BaseModel, ValidationError
-from sqlalchemy.exc import OperationalError
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 
 from parfocal.errors import ParfocalError
+from parfocal.jobs.faults import DATABASE_AWAY, is_disk_full
 
 MEDIA_TYPE = "application/problem+json"
 
@@ -48,8 +47,8 @@ def answer_errors_with_problems(app: FastAPI) -> None:
     async def handle(_request: Request, error: Exception) -> JSONResponse:
         return problem_response(error)
 
-    expected = ParfocalError, HTTPException, RequestValidationError, ValidationError, OperationalError, ClientDisconnect
-    for kind in (*expected, OSError, Exception):
+    expected = ParfocalError, HTTPException, RequestValidationError, ValidationError, ClientDisconnect, OSError
+    for kind in (*expected, *DATABASE_AWAY, Exception):
         app.add_exception_handler(kind, handle)
 
 
@@ -66,12 +65,13 @@ def _explain(error: Exception) -> tuple[int, str, str]:
             return error.status_code, HTTPStatus(error.status_code).name.lower(), str(error.detail)
         case ClientDisconnect():
             return 400, "incomplete_request", "The connection closed before the request was complete. Send it again."
-        case OperationalError():
-            log.warning("The database is unavailable")
-            return 503, "database_unavailable", "The database is unavailable or full. Try again shortly."
-        case OSError(errno=errno.ENOSPC):
+        case _ if is_disk_full(error):
+            log.error("The disk is full")
             return 507, "disk_full", "The server's disk is full, and nothing was stored. Try again once it has room."
+        case _ if isinstance(error, DATABASE_AWAY):
+            log.warning("The database is unavailable")
+            return 503, "database_unavailable", "The database is unavailable. Try again shortly."
         case OSError():
             log.warning("A file could not be reached: %s", error.strerror)
             return 503, "file_unreachable", f"A file could not be reached ({error.strerror}). Check its share."
-    return 500, "internal_error", "Parfocal failed unexpectedly. The server's log has the details."
+    return 500, "internal_error", "Parfocal failed unexpectedly. Look for this reply's X-Request-Id in its log."

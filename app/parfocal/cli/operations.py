@@ -1,5 +1,106 @@
-"""Commands."""
+"""`backup`, `restore`, `verify` and `doctor`."""
+
+from collections.abc import Iterable
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from parfocal.cli import deleting
+from parfocal.cli.opening import open_archive
+from parfocal.cli.output import AsJson, counted, print_json, printable, say
+
+if TYPE_CHECKING:
+    from parfocal.archive.upkeep.findings import Finding
+
 commands = typer.Typer()
+commands.add_typer(deleting.commands)
+
+
+@commands.command()
+def backup(
+    target: Annotated[Path, typer.Argument(help="A new file, or a folder to make one in.")] = Path(),
+    as_json: AsJson = False,
+) -> None:
+    """Write the database, uploads and trained models to one file, while Parfocal keeps running.
+
+    Referenced slides are not copied. The file holds patient data and is not encrypted.
+    """
+    from parfocal.archive.upkeep.backup import back_up
+    from parfocal.cli.waiting import progress_bar
+    from parfocal.jobs.faults import file_errors_explained
+
+    archive = open_archive()
+    with progress_bar() as bar, file_errors_explained("No backup was written"):
+        task = bar.add_task("Backing up", total=None)
+        path, manifest = back_up(archive, target, lambda size_bytes: bar.advance(task, size_bytes))
+    if manifest.uploads_missing:
+        say(f"The files of {counted(manifest.uploads_missing, 'uploaded slide')} were missing. Run `parfocal verify`.")
+    if as_json:
+        print_json({"path": path, **manifest.model_dump(mode="json")})
+    else:
+        print(
+            printable(f"Backed up {counted(manifest.slides, 'slide')} and {counted(manifest.files, 'file')} to {path}")
+        )
+
+
+@commands.command()
+def restore(
+    backup: Annotated[Path, typer.Argument(exists=True, dir_okay=False, help="A file made by `parfocal backup`.")],
+    as_json: AsJson = False,
+) -> None:
+    """Fill an empty archive from a backup, which may come from the other kind of database."""
+    from parfocal.archive.handle import Archive
+    from parfocal.archive.upkeep import restore as restoring
+    from parfocal.cli.auditing import audit_command
+    from parfocal.cli.waiting import progress_bar
+    from parfocal.jobs.faults import file_errors_explained
+
+    with progress_bar() as bar, file_errors_explained("Nothing was restored"):
+        restoring.read_manifest(backup)
+        archive, task = Archive(), bar.add_task("Restoring", total=backup.stat().st_size)
+        manifest = restoring.restore(archive, backup, lambda size_bytes: bar.advance(task, size_bytes))
+    audit_command(archive)  # Only now, as the restored trail replaces the one that was there.
+    if as_json:
+        print_json(manifest.model_dump(mode="json"))
+    else:
+        print(f"Restored {counted(manifest.slides, 'slide')} as of {manifest.created_at:%Y-%m-%d %H:%M} UTC.")
+
+
+@commands.command()
+def verify(
+    deep: Annotated[bool, typer.Option("--deep", help="Also read every file and bag to compare contents.")] = False,
+    repair: Annotated[bool, typer.Option("--repair", help="Queue slides with damaged features for indexing.")] = False,
+    as_json: AsJson = False,
+) -> None:
+    """Compare the database, the search index and the slide files. Exits with 1 on a fault."""
+    from parfocal.archive.upkeep.verify import Verification
+    from parfocal.cli.waiting import progress_bar
+
+    verification = Verification(open_archive(), deep=deep)
+    with progress_bar() as bar:
+        task = bar.add_task("Verifying", total=1)
+        findings = verification.run(lambda share: bar.update(task, completed=share))
+    if repair:
+        say(f"Queued {counted(verification.repair(), 'slide')}, which `parfocal serve` or a worker will index.")
+    _report(findings, as_json)
+
+
+@commands.command()
+def doctor(as_json: AsJson = False) -> None:
+    """Check the installation, and say how to fix what is wrong. Exits with 1 on a fault."""
+    from parfocal.archive.upkeep.doctor import examine
+
+    _report(examine(), as_json)
+
+
+def _report(found: Iterable["Finding"], as_json: bool) -> None:
+    findings = list(found)
+    sound = all(finding.level != "fault" for finding in findings)
+    if as_json:
+        print_json({"ok": sound, "findings": [finding.model_dump() for finding in findings]})
+    else:
+        for finding in findings:
+            details = [*finding.examples, *([f"Fix: {finding.fix}"] if finding.fix else [])]
+            print(printable(f"\n{'':9}".join([f"{finding.level:9}{finding.message}", *details])))
+    raise typer.Exit(0 if sound else 1)

@@ -1,10 +1,12 @@
 """Telling workers that there is work.
 
-A message names only a lane, and the worker that gets it claims that lane's most urgent job. So an upload overtakes a
-backlog of any length, a backlog takes no room in the broker, and a lost or repeated message does no harm.
+A message names only a lane, and the worker that gets it runs that lane's jobs, the most urgent first, until none is
+left. So an upload overtakes a backlog of any length, a backlog takes no room in the broker and goes on without it, and
+a lost or repeated message does no harm.
 """
 
 import logging
+import time
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -17,7 +19,10 @@ from parfocal.settings import Settings
 if TYPE_CHECKING:
     from celery import Celery
 
-TASK_NAME = "parfocal.run_next"
+TASK_NAME = "parfocal.work"
+
+_QUIET_SECONDS = 2
+"""After a failure, so that a broker that is away does not cost every request a time-out."""
 
 log = logging.getLogger(__name__)
 
@@ -29,27 +34,26 @@ def wake_after_commit(session: Session, lane: Lane) -> None:
 class Dispatcher:
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
+        self._quiet_until = 0.0
 
     def committed(self, session: Session) -> None:
         for lane in session.info.pop("lanes_to_wake", ()):
             self.wake(lane)
 
     def wake(self, lane: Lane) -> None:
+        """Sends nothing while a message is still waiting, so that none pile up behind a backlog."""
+        if time.monotonic() < self._quiet_until:
+            return
         try:
             if self._settings.embedded:
                 self.signal_file(lane).touch()
-            else:
-                self.celery.send_task(TASK_NAME, [lane], queue=lane, retry=False, expires=3600)
-        except Exception:
-            log.warning("Could not wake the %s lane; the sweeper will try again", lane)
-
-    def remind(self, lane: Lane) -> None:
-        """Wake the lane unless a message is still waiting, so that none pile up behind a long job."""
-        if not self._settings.embedded:
-            with self.celery.connection_for_read() as connection:
-                if connection.default_channel.client.llen(lane):
-                    return
-        self.wake(lane)
+                return
+            with self.celery.producer_or_acquire() as producer:
+                if not producer.channel.client.llen(lane):
+                    self.celery.send_task(TASK_NAME, [lane], queue=lane, retry=False, producer=producer)
+        except Exception as error:
+            self._quiet_until = time.monotonic() + _QUIET_SECONDS
+            log.warning("Could not wake the %s lane (%s); the sweeper will try again", lane, type(error).__name__)
 
     def signal_file(self, lane: Lane) -> Path:
         """Embedded workers watch its modification time, which is far cheaper than asking the database."""
@@ -71,9 +75,8 @@ def celery_app(settings: Settings) -> "Celery":
         worker_prefetch_multiplier=1,
         broker_connection_retry_on_startup=True,
         broker_connection_max_retries=None,
-        broker_transport_options={"socket_connect_timeout": 2, "max_retries": 0},
+        broker_transport_options={"socket_connect_timeout": 2, "socket_timeout": 5, "max_retries": 0},
         worker_cancel_long_running_tasks_on_connection_loss=False,
         worker_enable_remote_control=False,
-        worker_hijack_root_logger=False,
     )
     return app

@@ -6,11 +6,14 @@ import subprocess
 import sys
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from threading import Event, Thread
 
 from parfocal.db.tables.jobs import Lane
 from parfocal.settings import Settings
 
 SUPERVISOR = "parfocal_workers.supervisor"
+
+log = logging.getLogger(__name__)
 
 
 def start_process(
@@ -30,7 +33,22 @@ def start_process(
 def embedded_workers(settings: Settings) -> Iterator[None]:
     """See that jobs are run for the length of the block. In production that is `parfocal worker`'s part."""
     if settings.embedded:
-        with start_process(SUPERVISOR, settings, ["bulk", "interactive"]):
+        stopping = Event()
+        keeper = Thread(target=_keep_supervisor, args=(settings, stopping), name="supervisor", daemon=True)
+        keeper.start()
+        try:
             yield
+        finally:
+            stopping.set()
+            keeper.join()
     else:
         yield
+
+
+def _keep_supervisor(settings: Settings, stopping: Event) -> None:
+    while not stopping.is_set():
+        with start_process(SUPERVISOR, settings, ["bulk", "interactive"]) as supervisor:
+            while supervisor.poll() is None:
+                if stopping.wait(0.5):
+                    return
+        log.error("The supervisor ended with status %s and is started again", supervisor.returncode)

@@ -2,8 +2,9 @@
 
 import os
 import socket
+import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from datetime import timedelta
 
@@ -16,8 +17,11 @@ from parfocal.db.tables.jobs import Job, Lane
 from parfocal.db.tables.slides import Root, Slide
 from parfocal.db.tables.state import State
 from parfocal.errors import ParfocalError
+from parfocal.jobs.faults import DATABASE_AWAY
 from parfocal.jobs.queue import finish
 from parfocal.settings import Settings
+
+_RECONNECT_SECONDS = 0.25
 
 
 class LeaseLost(BaseException):
@@ -53,8 +57,20 @@ class Lease:
 
     @contextmanager
     def write(self) -> Iterator[Session]:
-        """A transaction that opens only while the lease is held, so a worker presumed dead cannot commit late."""
-        with self.database.write() as session:
+        """A transaction that opens only while the lease is held, so a worker presumed dead cannot commit late.
+
+        It waits for a database that is restarting, so that the work done so far is not thrown away.
+        """
+        patience_until = time.monotonic() + self.seconds
+        with ExitStack() as transaction:
+            while True:
+                try:
+                    session = transaction.enter_context(self.database.write())
+                    break
+                except DATABASE_AWAY:
+                    if time.monotonic() > patience_until:
+                        raise
+                    time.sleep(_RECONNECT_SECONDS)
             self.job(session)
             yield session
 

@@ -1,0 +1,101 @@
+"""The audit trail.
+
+An entry is first a small file, and reaches its table a moment later. So recording never waits for the database, and an
+entry outlives a killed process or a database that is away.
+"""
+
+import logging
+import os
+from collections.abc import Collection
+from datetime import datetime
+from itertools import islice
+from pathlib import Path
+from typing import Literal, Self
+
+from pydantic import BaseModel, Field, ValidationError
+from sqlalchemy.dialects import postgresql, sqlite
+
+from parfocal.db.base import new_id, now
+from parfocal.db.database import BATCH_ROWS, Database
+from parfocal.db.tables.audit import AuditEntry
+from parfocal.settings import Settings
+
+Action = Literal["view", "search", "change", "export", "delete", "sign_in"]
+
+log = logging.getLogger(__name__)
+
+
+class Deed(BaseModel):
+    at: datetime = Field(default_factory=now)
+    actor_id: str = Field(description="A key, a signed-on user or a system account.")
+    actor: str = Field(description="The name that it had at the time.")
+    action: Action
+    operation: str = Field(description="The REST operation id, or the command.")
+    outcome: str = Field(description="The HTTP status, or `run` for a command.")
+    address: str | None = None
+    request_id: str | None = None
+
+
+class EntryView(Deed):
+    target: str | None = Field(description="The id of the slide or other thing acted on. A case has a salted hash.")
+
+    @classmethod
+    def of(cls, entry: AuditEntry) -> Self:
+        return cls.model_validate(entry, from_attributes=True)
+
+
+class _Pending(BaseModel):
+    deed: Deed
+    targets: list[str]
+
+
+def pending_folder(settings: Settings) -> Path:
+    return settings.home / "audit"
+
+
+def record(settings: Settings, deed: Deed, targets: Collection[str] = ()) -> bool:
+    """Says whether the entry was kept. One that was not goes to the log."""
+    folder, pending = pending_folder(settings), _Pending(deed=deed, targets=list(dict.fromkeys(targets)))
+    partial = folder / f"{deed.at:%Y%m%d%H%M%S%f}-{new_id()[:12]}.partial"
+    try:
+        folder.mkdir(mode=0o700, exist_ok=True)
+        partial.write_text(pending.model_dump_json(), "utf-8")
+        partial.rename(partial.with_suffix(".json"))
+    except OSError:
+        fields = {**deed.model_dump(mode="json", exclude={"actor"}), "targets": pending.targets}
+        log.exception("This audit entry could not be stored", extra={"fields": fields})
+        return False
+    return True
+
+
+def pending_files(settings: Settings) -> list[Path]:
+    """Oldest first."""
+    folder = pending_folder(settings)
+    return sorted(folder.glob("*.json"), key=os.fspath)
+
+
+def collect(database: Database, settings: Settings) -> None:
+    """Move pending entries to their table. Any number of processes may do so at once."""
+    insert = (sqlite if database.is_sqlite else postgresql).insert(AuditEntry).on_conflict_do_nothing()
+    files = iter(pending_files(settings))
+    while batch := list(islice(files, BATCH_ROWS)):
+        if rows := [row for file in batch for row in _rows(file)]:
+            with database.write_alongside() as session:
+                session.connection().execute(insert, rows)
+        for file in batch:
+            file.unlink(missing_ok=True)
+
+
+def _rows(file: Path) -> list[dict[str, object]]:
+    try:
+        pending = _Pending.model_validate_json(file.read_bytes())
+    except FileNotFoundError:
+        return []
+    except ValidationError:
+        log.error("Audit entry %s was damaged, as by a power cut, and is lost", file.stem)
+        return []
+    targets: list[str | None] = [*pending.targets] or [None]
+    return [
+        {**pending.deed.model_dump(), "id": f"{file.stem}-{number}", "target": target}
+        for number, target in enumerate(targets)
+    ]

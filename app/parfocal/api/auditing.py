@@ -1,0 +1,107 @@
+"""Turns requests into entries of the audit trail."""
+
+import logging
+import re
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from threading import Event, Thread
+
+from starlette.concurrency import run_in_threadpool
+from starlette.datastructures import Headers
+from starlette.types import Scope
+
+from parfocal import logs
+from parfocal.access.audit import Action, Deed, collect, record
+from parfocal.access.principals import Principal
+from parfocal.archive.handle import Archive
+from parfocal.archive.metadata import tidy
+from parfocal.archive.tombstones import accession_mark, pseudonym
+
+_ID = re.compile("[0-9a-f]{32}")
+_NOBODY = Principal("anonymous", "Not signed in", "viewer")
+_REPEAT_SECONDS = 60
+_COLLECT_SECONDS = 2
+
+log = logging.getLogger(__name__)
+
+
+class Auditor:
+    def __init__(self, archive: Archive) -> None:
+        self._archive = archive
+        self._recent: set[tuple[object, ...]] = set()
+        self._recent_until = 0.0
+        self.lost = 0
+
+    async def note(self, scope: Scope, operation: str, status: int, headers: Headers) -> bool:
+        """Record the request, unless it is of no interest or repeats a recent one. Says whether it did."""
+        state, parameters = scope.get("state", {}), scope.get("path_params", {})
+        principal = state.get("principal") or (_NOBODY if status in (401, 403) else None)
+        if principal is None or operation == "get_metrics":
+            return False
+        action = state.get("action") or _action(scope, headers)
+        named = [*parameters.values(), state.get("slide_id"), *state.get("slide_ids", ()), state.get("target")]
+        # Callers may put anything where an id belongs, a patient's name included.
+        targets = [each for each in named if isinstance(each, str) and _ID.fullmatch(each)]
+        accession = tidy(parameters.get("accession", ""))
+        address = scope["client"][0] if scope.get("client") else None
+        # A viewer fetches hundreds of tiles, and a page that follows a job asks every second.
+        if (action == "view" or principal is _NOBODY) and self._repeats(
+            principal.id, address, operation, status, accession, *targets
+        ):
+            return False
+        deed = Deed(
+            actor_id=principal.id,
+            actor=principal.name,
+            action=action,
+            operation=operation,
+            outcome=str(status),
+            address=address and tidy(address),
+            request_id=logs.request_id.get(),
+        )
+        if not await run_in_threadpool(self._record, deed, targets, accession if status < 500 else None):
+            self.lost += 1
+        return True
+
+    @contextmanager
+    def collecting(self) -> Iterator[None]:
+        stopping = Event()
+        Thread(target=self._collect_until, args=(stopping,), name="audit", daemon=True).start()
+        try:
+            yield
+        finally:
+            stopping.set()
+
+    def _record(self, deed: Deed, targets: list[str], accession: str | None) -> bool:
+        if accession:
+            with self._archive.read() as session:
+                targets = [*targets, pseudonym(session, accession_mark(accession))]
+        return record(self._archive.settings, deed, targets)
+
+    def _repeats(self, *request: object) -> bool:
+        if time.monotonic() > self._recent_until:
+            self._recent, self._recent_until = set(), time.monotonic() + _REPEAT_SECONDS
+        if request in self._recent:
+            return True
+        self._recent.add(request)
+        return False
+
+    def _collect_until(self, stopping: Event) -> None:
+        while not stopping.wait(_COLLECT_SECONDS):
+            try:
+                collect(self._archive.database, self._archive.settings)
+            except Exception as error:
+                log.warning("Audit entries are waiting for the database (%s)", type(error).__name__)
+
+
+def _action(scope: Scope, headers: Headers) -> Action:
+    method, parts = scope["method"], scope["path"].split("/")
+    if "sign-in" in parts or (parts[-1] == "session" and method == "DELETE"):
+        return "sign_in"
+    if headers.get("Content-Disposition", "").startswith("attachment"):
+        return "export"
+    if method in ("GET", "HEAD", "OPTIONS"):
+        return "view"
+    if "search" in parts:
+        return "search"
+    return "delete" if method == "DELETE" else "change"

@@ -1,0 +1,120 @@
+"""Restoring a backup into an empty archive on either database, wholly or not at all."""
+
+import io
+import os
+import zipfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import IO, cast
+
+from sqlalchemy import delete, literal, select, true
+from sqlalchemy.orm import Session
+
+from parfocal.archive.handle import Archive
+from parfocal.archive.roots import on_disk
+from parfocal.archive.status import follow_job
+from parfocal.archive.upkeep.backup import FILES, MANIFEST, TABLES, Advance, Manifest, copy
+from parfocal.archive.upkeep.rows import load_table
+from parfocal.db.base import Base, new_id
+from parfocal.db.database import state_of
+from parfocal.db.tables.access import BrowserSession
+from parfocal.errors import Conflict, InvalidInput
+from parfocal.jobs.leases import release, running
+from parfocal_migrations.upgrade import REVISIONS
+
+_FILLED_BY_STARTING = frozenset({"state", "recipes", "sessions", "audit", "jobs"})
+
+
+def read_manifest(backup: Path) -> Manifest:
+    with _opened(backup) as bundle:
+        manifest = Manifest.model_validate_json(bundle.read(MANIFEST))
+    if manifest.schema_revision not in REVISIONS:
+        raise Conflict(
+            "backup_too_new",
+            f"This backup was made by Parfocal {manifest.parfocal_version}, which is newer. Upgrade to restore it.",
+        )
+    return manifest
+
+
+def restore(archive: Archive, backup: Path, advance: Advance) -> Manifest:
+    manifest, settings = read_manifest(backup), archive.settings
+    with archive.read() as session:
+        _refuse_unless_empty(session)
+    # Uploads may be a file system of their own, and a rename cannot cross to another.
+    with (
+        _opened(backup) as bundle,
+        TemporaryDirectory(prefix=".restore-", dir=settings.uploads) as for_uploads,
+        TemporaryDirectory(prefix="restore-", dir=settings.scratch) as for_others,
+    ):
+        moves = {}
+        for number, member in enumerate(bundle.infolist()):
+            if member.filename.startswith(FILES):
+                target = _place_of(member, settings.home)
+                staged = Path(for_uploads if target.is_relative_to(settings.uploads) else for_others, str(number))
+                _extract(bundle, member, staged, advance)
+                moves[staged] = target
+        with archive.write() as session:
+            _refuse_unless_empty(session)
+            _load_tables(session, bundle, advance)
+            for staged, target in moves.items():
+                target.parent.mkdir(parents=True, exist_ok=True)
+                staged.replace(target)
+    return manifest
+
+
+@contextmanager
+def _opened(backup: Path) -> Iterator[zipfile.ZipFile]:
+    """Damage shows when a member's checksum fails at its end, or earlier as a row that cannot be parsed."""
+    try:
+        with zipfile.ZipFile(backup) as bundle:
+            yield bundle
+    except (zipfile.BadZipFile, EOFError, KeyError, ValueError) as error:
+        raise InvalidInput(
+            "bad_backup",
+            f"{backup} is damaged or was not made by `parfocal backup` ({type(error).__name__}), and nothing was "
+            "restored. Copy it again, or use another backup.",
+        ) from error
+
+
+def _refuse_unless_empty(session: Session) -> None:
+    held = [
+        table.name
+        for table in Base.metadata.sorted_tables
+        if table.name not in _FILLED_BY_STARTING and session.scalar(select(literal(1)).select_from(table).limit(1))
+    ]
+    if held:
+        raise Conflict(
+            "archive_not_empty",
+            f"This archive holds data ({', '.join(held)}) and has not been touched. "
+            "Restore into a new PARFOCAL_HOME or, with Postgres, a new database.",
+        )
+
+
+def _place_of(member: zipfile.ZipInfo, home: Path) -> Path:
+    relative = on_disk(member.filename.removeprefix(FILES))
+    if relative.is_absolute() or ".." in relative.parts:
+        raise zipfile.BadZipFile("A member lies outside the data folder.")
+    return home / relative
+
+
+def _extract(bundle: zipfile.ZipFile, member: zipfile.ZipInfo, path: Path, advance: Advance) -> None:
+    with bundle.open(member) as source, path.open("wb") as target:
+        copy(source, target, advance)
+        target.flush()
+        os.fsync(target.fileno())
+    os.utime(path, ns=(int(member.comment),) * 2)
+
+
+def _load_tables(session: Session, bundle: zipfile.ZipFile, advance: Advance) -> None:
+    for table in reversed(Base.metadata.sorted_tables):
+        session.execute(delete(table))
+    for table in Base.metadata.sorted_tables:
+        with io.BufferedReader(cast(io.RawIOBase, bundle.open(TABLES + table.name))) as stream:
+            load_table(session.connection(), table, cast(IO[bytes], stream), advance)
+    state_of(session).restore_epoch = new_id()
+    session.execute(delete(BrowserSession))
+    for job in running(session, true()):
+        release(job)
+        follow_job(session, job)

@@ -1,0 +1,46 @@
+"""Commands in the audit trail. The actor is the system account, and arguments are left out: they may name a patient."""
+
+import os
+import pwd
+import socket
+from collections.abc import Collection
+
+from typer._click.globals import get_current_context
+
+from parfocal.access.audit import Action, Deed, collect, record
+from parfocal.archive.handle import Archive
+
+_ACTIONS: dict[str, Action] = {
+    "search": "search",
+    "backup": "export",
+    "delete": "delete",
+    **dict.fromkeys(("list", "show", "status", "evaluate", "verify", "audit"), "view"),
+}
+
+
+def audit_command(archive: Archive, targets: Collection[str] = ()) -> None:
+    """`open_archive` calls this for every command. Call it again to name the slides that one was about."""
+    if (context := get_current_context(silent=True)) is None:
+        return
+    words = context.command_path.split()[1:]
+    account = _account()
+    deed = Deed(
+        actor_id=f"account:{account}",
+        actor=account,
+        action=next((_ACTIONS[word] for word in words if word in _ACTIONS), "change"),
+        operation=" ".join(["parfocal", *words]),
+        outcome="run",
+        address=socket.gethostname(),
+    )
+    record(archive.settings, deed, targets)
+    # On SQLite that could wait behind a long write, and whoever next reads the trail shares this folder anyway.
+    if not archive.database.is_sqlite:
+        collect(archive.database, archive.settings)
+
+
+def _account() -> str:
+    try:
+        name = pwd.getpwuid(os.getuid()).pw_name
+    except KeyError:  # Containers often run under a number that has no name.
+        name = str(os.getuid())
+    return f"{os.environ['SUDO_USER']} as {name}" if "SUDO_USER" in os.environ else name
