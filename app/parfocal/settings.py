@@ -85,6 +85,11 @@ class Settings(EnvironmentSettings):
         return self.home / "snapshots"
 
     @property
+    def models(self) -> Path:
+        """Encoders and tissue models trained here."""
+        return self.home / "models"
+
+    @property
     def scratch(self) -> Path:
         """Locks, signals and half-received files: nothing here is worth a backup."""
         return self.home / "run"

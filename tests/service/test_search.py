@@ -3,6 +3,7 @@ from itertools import combinations
 import numpy as np
 import pytest
 
+from parfocal.archive import studies
 from parfocal.archive.bags import features_of, load_bags
 from parfocal.archive.descriptors import entries
 from parfocal.archive.generations import active_generation, load_generation
@@ -115,7 +116,8 @@ def test_slides_stored_or_deleted_during_a_refit_end_up_right(archive, ids, monk
     with archive.write() as session:
         before = active_generation(session).id
         request_refit(session)
-    monkeypatch.setattr(refit, "stream_bags", busy_stream)
+    for module in (studies, refit):
+        monkeypatch.setattr(module, "stream_bags", busy_stream)
     run_jobs(archive)
 
     with archive.read() as session:

@@ -18,5 +18,11 @@ HANDLERS = {
 
 DUTIES = {
     "parfocal_workers.sweeper:sweep": 2.0,
+    "parfocal_workers.regions:refresh_marks": 60.0,
+    "parfocal.archive.drift:refit_if_drifted": 60.0,
+    "parfocal.hospital.deliveries:deliver": 1.0,
+    "parfocal.hospital.polling:poll": 1.0,
+    "parfocal.hospital.upkeep:prune": 300.0,
+    "parfocal_workers.housekeeping:tidy_up": 3600.0,
 }
 """`duty(archive)` and the seconds between its runs. Every supervisor runs them, so several may at once."""

@@ -6,8 +6,8 @@ from importlib.metadata import version
 
 from fastapi import FastAPI
 
-from parfocal.api.auth import Authentication
-from parfocal.api.idempotency import Idempotency
+from parfocal.api.auth import Authentication, configure_single_sign_on
+from parfocal.api.idempotency import Idempotency, document_idempotency
 from parfocal.api.limits import BodyLimit
 from parfocal.api.observation import Observation
 from parfocal.api.problems import DOCUMENTED, answer_errors_with_problems
@@ -52,6 +52,8 @@ def create_app(archive: Archive) -> FastAPI:
         app.include_router(feature.router, prefix=API_PREFIX, responses=DOCUMENTED)
     for router in (health.router, session.open_router, single_sign_on.router):
         app.include_router(router, responses=DOCUMENTED)
+    configure_single_sign_on(app)
+    document_idempotency(app)
     # The last one added sees a request first.
     app.add_middleware(Idempotency, archive=archive)
     app.add_middleware(BodyLimit, settings=archive.settings)

@@ -11,6 +11,7 @@ from sqlalchemy.orm import Session
 from parfocal.archive.bags import Bags, features_of, replace_bags
 from parfocal.archive.descriptors import add_descriptors
 from parfocal.archive.generations import Generation, load_generation
+from parfocal.archive.training.predictions import renew_predictions
 from parfocal.db.changes import record_changes
 from parfocal.db.database import state_of
 from parfocal.db.tables.features import DescriptorRow, GenerationRow, RecipeRow
@@ -52,6 +53,7 @@ def store_bags(session: Session, recipe_key: str, slides: Sequence[tuple[Slide, 
         for slide, bags in slides:
             slide.patches = {str(magnification): len(bag.features) for magnification, bag in sorted(bags.items())}
         record_changes(session, bags_by_key)
+        renew_predictions(session, bags_by_key)
         if len(rows) == 1:
             refit_if_doubled(session, rows[0])
 

@@ -9,7 +9,10 @@ if TYPE_CHECKING:
 
 def open_archive(log_level: int = logging.ERROR) -> "Archive":
     from parfocal.archive.handle import Archive
+    from parfocal.cli.auditing import audit_command
     from parfocal.logs import configure_logging
 
     configure_logging(log_level)
-    return Archive()
+    archive = Archive()
+    audit_command(archive)
+    return archive

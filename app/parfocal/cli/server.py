@@ -17,20 +17,23 @@ from parfocal.api.app import create_app
 from parfocal.archive.handle import Archive
 from parfocal.archive.recipes import check_configured_recipe
 from parfocal.archive.scanning import scan
+from parfocal.cli.auditing import audit_command
 from parfocal.cli.output import say
 from parfocal.cli.sheets import apply_sheets
 from parfocal.db.tables.access import ApiKey
 from parfocal.errors import Conflict, ParfocalError
 from parfocal.jobs.launch import embedded_workers
-from parfocal.logs import configure_logging
+from parfocal.logs import configure_logging, log_uncaught_errors
 from parfocal.settings import Settings, from_environment
 
 
 def run_server(paths: Sequence[Path], host: str, port: int) -> None:
     configure_logging(logging.WARNING if sys.stderr.isatty() else logging.INFO)
+    log_uncaught_errors()
     settings = from_environment(Settings)
     roots = (*settings.archive_roots, *(path for path in paths if path.is_dir()))
     archive = Archive(settings.model_copy(update={"archive_roots": roots}))
+    audit_command(archive)
     if settings.embedded:  # In production only the workers need the weights.
         check_configured_recipe(archive)
     tempfile.tempdir = str(settings.scratch)  # Uploads are spooled on the data disk, not in a small /tmp.
@@ -72,4 +75,5 @@ def _index(archive: Archive, paths: Sequence[Path]) -> None:
             scan(archive, path)
         apply_sheets(archive, list(paths), None)
     except ParfocalError as error:
-        say(f"Error ({error.code}): {error.message}")
+        remedy = error.message if sys.stderr.isatty() else "Run `parfocal index` on the same folder for the details."
+        say(f"Indexing did not start ({error.code}). {remedy}")  # Messages name files, which a log must not.

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 import orjson
-from sqlalchemy import URL, Connection, Engine, create_engine, event, make_url, select
+from sqlalchemy import URL, Connection, Engine, create_engine, event, func, make_url, select
 from sqlalchemy.orm import Session, sessionmaker
 
 from parfocal.db.tables.state import State
@@ -43,7 +43,9 @@ class Database:
         """
         with self.write_alongside() as session:
             if not self.is_sqlite:
-                session.execute(select(State.id).with_for_update())
+                # The time limit frees the other writers from one whose machine has frozen.
+                limit = func.set_config("idle_in_transaction_session_timeout", f"{_LOCK_WAIT_SECONDS}s", True)
+                session.execute(select(State.id, limit).with_for_update())
             yield session
 
     @contextmanager
@@ -63,7 +65,7 @@ def _create_engine(settings: Settings) -> Engine:
         connect_args = {"timeout": _LOCK_WAIT_SECONDS, "isolation_level": None}
     elif settings.database_url.startswith("postgres"):
         url = make_url(settings.database_url).set(drivername="postgresql+psycopg2")
-        connect_args = {"connect_timeout": 10}
+        connect_args = {"connect_timeout": 10, "keepalives_idle": 30, "tcp_user_timeout": 60_000}
     else:
         raise InvalidInput(
             "bad_setting", "PARFOCAL_DATABASE_URL must start with postgresql://. Unset it to use the embedded database."

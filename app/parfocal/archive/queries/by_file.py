@@ -41,4 +41,4 @@ def search_file(archive: Archive, path: Path, options: SearchOptions, fallback_m
         known = {
             magnification: bag for magnification, bag in features.items() if magnification in view.generation.hashers
         }
-        return rank(session, view, view.generation.describe(known), None, options)
+        return rank(session, view, view.generation.describe(known), None, options, known)

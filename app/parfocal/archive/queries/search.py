@@ -4,6 +4,7 @@ import time
 from collections.abc import Callable
 
 from parfocal.archive.handle import Archive
+from parfocal.archive.queries.by_example import search_like
 from parfocal.archive.queries.by_region import search_region
 from parfocal.archive.queries.by_slide import search_slide
 from parfocal.archive.queries.replies import SearchReply
@@ -13,8 +14,9 @@ from parfocal.errors import Conflict
 
 
 def search(archive: Archive, request: SearchRequest) -> SearchReply:
+    run = search_region if request.region else search_like if request.like else search_slide
     try:
-        return timed(lambda: (search_region if request.region else search_slide)(archive, request))
+        return timed(lambda: run(archive, request))
     except Conflict:
         with archive.read() as session:
             get_slide(session, request.slide_id)  # A wrong id says more than an empty archive does.

@@ -1,5 +1,29 @@
 """The tables, one module a feature. Importing the package registers them all."""
 
-from parfocal.db.tables import access, audit, features, hospital, jobs, marks, sheets, slides, state, training
+from parfocal.db.tables import (
+    access,
+    audit,
+    evaluations,
+    features,
+    hospital,
+    jobs,
+    marks,
+    sheets,
+    slides,
+    state,
+    training,
+)
 
-__all__ = ["access", "audit", "features", "hospital", "jobs", "marks", "sheets", "slides", "state", "training"]
+__all__ = [
+    "access",
+    "audit",
+    "evaluations",
+    "features",
+    "hospital",
+    "jobs",
+    "marks",
+    "sheets",
+    "slides",
+    "state",
+    "training",
+]
