@@ -63,6 +63,10 @@ def fetch(source: str, revision: str | None, digest: str) -> Path:
     return path
 
 
+def is_on_disk(source: str, revision: str | None) -> bool:
+    return Path(source).exists() if Path(source).is_absolute() else _cached(source, revision) is not None
+
+
 def weight_files(folder: Path) -> list[Path]:
     return [folder / name for name in _weight_names(str(folder), (path.name for path in folder.iterdir()))]
 

@@ -24,6 +24,8 @@ class Encoder:
         self.batch_size = max(1, _BATCH_PIXELS[self.device.type] // patch_px**2)
         self.precision = _precision(network, self.device)
         self.network = network.eval().to(self.device)
+        if self.precision == torch.bfloat16:
+            _keep_float32(network.body.embeddings)
 
     def embed(self, pixels: NDArray[np.uint8]) -> NDArray[np.float16]:
         """Features of one or more RGB patches, given as (n, height, width, 3)."""
@@ -73,3 +75,14 @@ def _precision(network: Network, device: torch.device) -> torch.dtype:
     if network.spec.digest == DINOV2_SMALL.digest and torch.cpu._is_avx512_bf16_supported():
         return torch.bfloat16
     return torch.float32
+
+
+def _keep_float32(layer: torch.nn.Module) -> None:
+    """Rounding the pixels themselves causes most of bfloat16's error, and their one layer costs next to nothing."""
+    forward = layer.forward
+
+    def in_float32(*inputs: object, **options: object) -> object:
+        with torch.autocast("cpu", enabled=False):
+            return forward(*inputs, **options)
+
+    layer.forward = in_float32

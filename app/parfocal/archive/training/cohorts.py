@@ -1,0 +1,141 @@
+"""Which slides a training job learns from, and which of them belong together."""
+
+from collections import Counter
+from collections.abc import Collection, Sequence
+from typing import Any, NamedTuple
+
+from pydantic import BaseModel
+from sqlalchemy import select
+from sqlalchemy.orm import Session
+
+from parfocal.archive.descriptors import LABEL_COLUMNS, labels_of
+from parfocal.archive.metadata import IDENTIFIERS, LABELS
+from parfocal.db.database import state_of
+from parfocal.db.tables.slides import Slide
+from parfocal.errors import Conflict, InvalidInput
+from parfocal_models.training.settings import ArchiveSettings, ByolSettings, ClassifierSettings
+
+FEWEST_PATIENTS = 3
+"""Of a class: one each to train, validate and test on."""
+
+_FIELDS = (*IDENTIFIERS, *LABELS)
+
+
+class Member(NamedTuple):
+    slide_key: int
+    label: str
+    group: str
+    """Shared by slides that no split may part. It is a number, so that checkpoints hold no identifier."""
+
+
+class Cohort(BaseModel):
+    recipe_key: str
+    magnifications: list[int]
+    members: list[Member]
+    notes: list[str]
+    """What a reader of the scores should know."""
+
+
+def field_value(slide: Any, field: str) -> str | None:
+    """Of a metadata field or a kept attribute, named in lower case."""
+    if field in _FIELDS:
+        return getattr(slide, field) or None
+    return next((value for name, value in slide.attributes.items() if name.lower() == field), None)
+
+
+def select_cohort(session: Session, settings: ArchiveSettings) -> Cohort:
+    columns = Slide.key, Slide.fingerprint, Slide.patches, Slide.attributes, Slide.relative_path, *LABEL_COLUMNS
+    ready = select(*columns, Slide.diagnosis_inherited).where(Slide.status == "ready").order_by(Slide.key)
+    slides = list(session.execute(ready))
+    if not slides or not (recipe_key := state_of(session).recipe_key):
+        raise Conflict("too_few_slides", "The archive has no indexed slide to train on. Index or import some first.")
+    label = None if isinstance(settings, ByolSettings) else settings.label
+    _check_fields([*settings.filters, *filter(None, [label])], slides)
+    for field, values in settings.filters.items():
+        slides = [slide for slide in slides if (field_value(slide, field) or "") in values]
+    if not slides:
+        raise Conflict("too_few_slides", "No indexed slide passes the filters. Check their spelling.")
+    if not isinstance(settings, ClassifierSettings) and not (slides := [s for s in slides if s.relative_path]):
+        raise Conflict("no_slide_file", "These slides' features were imported, so there are no pixels to train on.")
+    magnifications = _magnifications(settings.magnifications, slides)
+    slides = [slide for slide in slides if any(str(each) in slide.patches for each in magnifications)]
+
+    members = [
+        Member(slide.key, _label_of(slide, label), group) for slide, group in zip(slides, _groups(slides), strict=True)
+    ]
+    notes = []
+    if label:
+        members, notes = _in_trainable_classes([member for member in members if member.label], label)
+    kept = {member.slide_key for member in members}
+    notes += _cautions([slide for slide in slides if slide.key in kept], label)
+    return Cohort(recipe_key=recipe_key, magnifications=magnifications, members=members, notes=notes)
+
+
+def _check_fields(fields: Collection[str], slides: Sequence[Any]) -> None:
+    known = [*_FIELDS, *sorted({name.lower() for slide in slides for name in slide.attributes})]
+    if unknown := [field for field in fields if field not in known]:
+        raise InvalidInput(
+            "unknown_field",
+            f"No slide has a field or attribute '{unknown[0]}'. Choose from {', '.join(known)}, "
+            "or store that column with `parfocal metadata --keep`.",
+        )
+
+
+def _magnifications(asked: Sequence[int] | None, slides: Sequence[Any]) -> list[int]:
+    indexed = sorted({int(each) for slide in slides for each in slide.patches})
+    if missing := sorted(set(asked or ()) - set(indexed)):
+        have = ", ".join(f"{each}x" for each in indexed)
+        raise InvalidInput("magnification_missing", f"No slide is indexed at {missing[0]}x. Choose from {have}.")
+    return list(asked or indexed)
+
+
+def _label_of(slide: Any, label: str | None) -> str:
+    if label is None or (label == "diagnosis" and slide.diagnosis_preliminary):
+        return ""
+    return field_value(slide, label) or ""
+
+
+def _groups(slides: Sequence[Any]) -> list[str]:
+    """Slides belong together if a chain of shared patients, cases or identical files links them."""
+    leaders: dict[tuple[str, str], tuple[str, str]] = {}
+
+    def leader_of(name: tuple[str, str]) -> tuple[str, str]:
+        while leaders.setdefault(name, name) != name:
+            leaders[name] = leaders[leaders[name]]
+            name = leaders[name]
+        return name
+
+    own = [("file", slide.fingerprint or str(slide.key)) for slide in slides]
+    for name, slide in zip(own, slides, strict=True):
+        for shared in (("group", labels_of(slide)["group"]), ("case", slide.accession)):
+            if shared[1]:
+                first, second = sorted([leader_of(name), leader_of((shared[0], shared[1]))])
+                leaders[second] = first
+    ranks = {leader: rank for rank, leader in enumerate(sorted(set(map(leader_of, own))))}
+    return [f"{ranks[leader_of(name)]:09}" for name in own]
+
+
+def _in_trainable_classes(members: list[Member], label: str) -> tuple[list[Member], list[str]]:
+    patients = Counter(value for value, _ in {(member.label, member.group) for member in members})
+    rare = sorted(value for value, count in patients.items() if count < FEWEST_PATIENTS)
+    if len(patients) - len(rare) < 2:
+        raise Conflict(
+            "too_few_slides",
+            f"Training needs two or more values of {label} with at least {FEWEST_PATIENTS} patients each, and these "
+            f"slides have {len(patients) - len(rare)}. Label more slides, or choose another label.",
+        )
+    listed = ", ".join(rare[:20]) + (f" and {len(rare) - 20} more" if len(rare) > 20 else "")
+    notes = [f"Left out for having fewer than {FEWEST_PATIENTS} patients: {listed}."] if rare else []
+    return [member for member in members if patients[member.label] >= FEWEST_PATIENTS], notes
+
+
+def _cautions(slides: Sequence[Any], label: str | None) -> list[str]:
+    notes = []
+    if unknown := sum(not labels_of(slide)["group"] for slide in slides):
+        notes.append(
+            f"Slides with no patient or accession: {unknown}. Each counts as a patient, so if some are siblings the "
+            "scores are too high."
+        )
+    if label == "diagnosis" and (inherited := sum(slide.diagnosis_inherited for slide in slides)):
+        notes.append(f"Slides whose diagnosis is their case's or patient's, and may not show on them: {inherited}.")
+    return notes

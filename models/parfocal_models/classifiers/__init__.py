@@ -1,0 +1,1 @@
+"""Slide classifiers over bags: attention MIL and the cluster barcode."""

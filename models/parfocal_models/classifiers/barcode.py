@@ -1,0 +1,127 @@
+"""The cluster barcode: a slide's share of tiles in each cluster of a shared codebook, classified by XGBoost."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import xgboost
+from numpy.typing import NDArray
+from sklearn.cluster import MiniBatchKMeans
+
+from parfocal_models.classifiers.bags import SlideTiles, Tiles, drawn_features, whitening
+from parfocal_models.classifiers.evidence import Evidence, TellingCluster
+from parfocal_models.classifiers.method import TrainingSet
+from parfocal_models.training.runs import Arrays, Run
+from parfocal_models.training.splits import median_frequency_weights
+
+CLUSTERS = 150
+_CODEBOOK_ROWS = 50_000
+_TILES_PER_CLUSTER = 40
+"""A small training set gets fewer clusters: one that only a single slide fills teaches nothing."""
+_TELLING_CLUSTERS = 5
+_EXAMPLES = 4
+
+
+@dataclass(frozen=True)
+class Candidate:
+    discriminant: bool
+    """Cluster along the axes that part the classes, as the paper's supervised embedding does, or along the main ones."""
+    depth: int
+
+
+CANDIDATES = (Candidate(True, 2), Candidate(True, 4), Candidate(False, 3))
+
+
+def fit(training: TrainingSet, candidate: Candidate, run: Run) -> Arrays:
+    arrays: Arrays = {}
+    for magnification in training.magnifications:
+        codebook = _codebook(training, magnification, candidate.discriminant, run.seed)
+        arrays |= {f"{name}.{magnification}": array for name, array in codebook.items()}
+    settings = {
+        "objective": "multi:softprob",
+        "num_class": training.class_count,
+        "max_depth": candidate.depth,
+        "eta": 0.15,
+        "subsample": 0.7,
+        "colsample_bytree": 0.3,
+        "min_child_weight": 0.3,
+        "max_bin": 32,
+        "seed": run.seed,
+    }
+    codes = Model(arrays, training.magnifications).barcodes(training.slides)
+    table = xgboost.DMatrix(codes, training.targets, weight=training.class_weights[training.targets])
+    return arrays | {"trees": np.frombuffer(xgboost.train(settings, table, num_boost_round=120).save_raw(), np.uint8)}
+
+
+class Model:
+    def __init__(self, arrays: Arrays, magnifications: Sequence[int]) -> None:
+        self._arrays, self._magnifications = arrays, magnifications
+        self._trees = xgboost.Booster(model_file=bytearray(arrays["trees"]) if "trees" in arrays else None)
+
+    def barcodes(self, slides: Sequence[SlideTiles]) -> NDArray[np.float32]:
+        """A magnification that a slide lacks is left as missing values, which the trees route around."""
+        codes = np.full((len(slides), len(self._magnifications), CLUSTERS), np.nan, np.float32)
+        for code, slide in zip(codes, slides, strict=True):
+            for shares, magnification in zip(code, self._magnifications, strict=True):
+                if magnification in slide:
+                    clusters = self._distances(slide[magnification], magnification).argmin(1)
+                    shares[:] = np.bincount(clusters, minlength=CLUSTERS) / len(clusters)
+        return codes.reshape(len(slides), -1)
+
+    def logits(self, slides: Sequence[SlideTiles]) -> NDArray[np.float32]:
+        return np.asarray(self._trees.predict(xgboost.DMatrix(self.barcodes(slides)), output_margin=True))
+
+    def evidence(self, slide: SlideTiles, target: int) -> Evidence:
+        """The slide's clusters that speak most for the class, by their SHAP values."""
+        [code] = self.barcodes([slide])
+        by_class = self._trees.predict(xgboost.DMatrix(code[None]), pred_contribs=True)[0, :, :-1]
+        support = np.where(code > 0, by_class[target] - by_class.mean(0), 0)
+        telling = []
+        for column in np.argsort(-support, kind="stable")[: min(_TELLING_CLUSTERS, int((support > 0).sum()))]:
+            magnification, cluster = self._magnifications[column // CLUSTERS], int(column % CLUSTERS)
+            tiles = slide[magnification]
+            distances = self._distances(tiles, magnification)
+            members = np.flatnonzero(distances.argmin(1) == cluster)
+            typical = members[np.argsort(distances[members, cluster])[:_EXAMPLES]]
+            telling.append(
+                TellingCluster(
+                    magnification=magnification,
+                    cluster=cluster,
+                    share=float(code[column]),
+                    support=float(support[column]),
+                    examples=[] if tiles.positions is None else tiles.positions[typical].tolist(),
+                )
+            )
+        return Evidence(clusters=telling)
+
+    def _distances(self, tiles: Tiles, magnification: int) -> NDArray[np.float32]:
+        mean, projection, centres = (self._arrays[f"{name}.{magnification}"] for name in ("mean", "axes", "centres"))
+        points = _unit((tiles.features - mean) @ projection)
+        return np.asarray(1 + (centres**2).sum(1) - 2 * points @ centres.T, np.float32)
+
+
+def _codebook(training: TrainingSet, magnification: int, discriminant: bool, seed: int) -> Arrays:
+    # Each class gets as many tiles as any other, so that rare ones get clusters of their own.
+    shares = median_frequency_weights(training.targets, training.class_count)[training.targets]
+    wanted = min(_CODEBOOK_ROWS, sum(len(tiles.features) for slide in training.slides for tiles in slide.values()))
+    counts = np.ceil(wanted * shares / shares.sum()).astype(np.intp)
+    rows, owners = drawn_features(training.slides, magnification, counts, np.random.default_rng(seed))
+    mean = rows.mean(0)
+    rows -= mean
+    # Whitening more axes than the slides can support would let the discriminant tell slides apart, not classes.
+    axes = whitening(rows, 0.5, min(max(len(training.slides) // 8, 8), 256 if discriminant else 64))
+    if discriminant:
+        targets = training.targets[owners]
+        class_means = np.stack([rows[targets == target].mean(0) for target in np.unique(targets)]) @ axes
+        # Eight axes at the least: two classes have only one discriminant, which leaves nothing to cluster.
+        axes = axes @ np.linalg.svd(class_means)[2][: max(len(class_means) - 1, 8)].T
+    points = _unit(rows @ axes)
+    tile_count = sum(len(slide[magnification].features) for slide in training.slides if magnification in slide)
+    supported = max(4, min(len(training.slides), tile_count // _TILES_PER_CLUSTER))
+    clusters = min(CLUSTERS, supported, len(np.unique(points, axis=0)))
+    centres = MiniBatchKMeans(clusters, batch_size=2048, n_init=1, random_state=seed).fit(points).cluster_centers_
+    return {"mean": mean, "axes": axes, "centres": centres}
+
+
+def _unit(points: NDArray[np.float32]) -> NDArray[np.float32]:
+    return np.asarray(points / np.linalg.norm(points, axis=1, keepdims=True).clip(1e-12), np.float32)

@@ -1,0 +1,48 @@
+"""What each kind of classifier provides."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from importlib import import_module
+from typing import Any, Literal, Protocol, cast
+
+import numpy as np
+from numpy.typing import NDArray
+
+from parfocal_models.classifiers.bags import SlideTiles
+from parfocal_models.classifiers.evidence import Evidence
+from parfocal_models.errors import train_extra
+from parfocal_models.training.runs import Arrays, Run
+from parfocal_models.training.splits import Indices
+
+Kind = Literal["mil", "barcode"]
+
+
+@dataclass(frozen=True)
+class TrainingSet:
+    slides: Sequence[SlideTiles]
+    targets: Indices
+    class_weights: NDArray[np.float32]
+    magnifications: Sequence[int]
+
+    @property
+    def class_count(self) -> int:
+        return len(self.class_weights)
+
+
+class Fitted(Protocol):
+    def logits(self, slides: Sequence[SlideTiles]) -> NDArray[np.float32]: ...
+
+    def evidence(self, slide: SlideTiles, target: int) -> Evidence: ...
+
+
+class Method(Protocol):
+    CANDIDATES: Sequence[Any]
+    """Hyper-parameters to choose from, as dataclasses."""
+    fit: Callable[[TrainingSet, Any, Run], Arrays]
+    Model: Callable[[Arrays, Sequence[int]], Fitted]
+
+
+def method_of(kind: Kind) -> Method:
+    """Imported on demand: one needs torch and the other XGBoost."""
+    with train_extra():
+        return cast(Method, import_module(f"parfocal_models.classifiers.{kind}"))

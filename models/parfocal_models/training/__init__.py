@@ -1,0 +1,1 @@
+"""Trains encoders and the tissue U-Net, and holds what every trainer shares."""

@@ -1,0 +1,147 @@
+import json
+
+import numpy as np
+import pytest
+import timm
+import torch
+import torchvision
+import transformers
+from safetensors.torch import load_file, save_file
+
+from parfocal.slides.patches import read_patch
+from parfocal.slides.reader import open_slide
+from parfocal_models import weights
+from parfocal_models.encoders import Encoder, load_encoders
+from parfocal_models.encoders.networks import load_network
+from parfocal_models.errors import ModelError
+from parfocal_models.recipes import IMAGENET_MEAN, IMAGENET_STD, resolve_recipe
+from parfocal_models.training.saving import save_encoder
+from parfocal_models.training.supervised import freeze_all_but_last_block
+from tests.support.encoders import tiny_model
+
+PIXELS = np.random.default_rng(0).integers(256, size=(5, 224, 224, 3), dtype=np.uint8)
+
+
+def normalised(pixels, mean=(0.5,) * 3, std=(0.5,) * 3):
+    return torchvision.transforms.functional.normalize(torch.from_numpy(pixels).permute(0, 3, 1, 2) / 255, mean, std)
+
+
+def assert_embeds_as(recipe, expected, pixels=PIXELS):
+    features = load_encoders(recipe)[20].embed(pixels)
+    assert features.dtype == np.float16
+    np.testing.assert_allclose(features, expected.detach(), atol=5e-3, rtol=5e-3)
+
+
+def assert_survives_training_and_saving(recipe, folder, last_block):
+    network = load_network(recipe.encoders[20])
+    freeze_all_but_last_block(network)
+    assert next(name for name, each in network.named_parameters() if each.requires_grad).startswith(last_block)
+    save_encoder(network, folder, {}, {})
+    images = torch.rand(1, 3, 224, 224)
+    assert torch.equal(load_network(resolve_recipe(str(folder)).encoders[20])(images), network(images))
+
+
+def timm_folder(folder, architecture, arguments, stated=None):
+    model = timm.create_model(architecture, num_classes=0, **arguments).eval()
+    folder.mkdir()
+    (folder / "config.json").write_text(
+        json.dumps({"architecture": architecture, "num_classes": 0, "model_args": stated or arguments})
+    )
+    save_file(model.state_dict(), folder / "model.safetensors")
+    return model
+
+
+def test_midnight_is_the_class_token_of_a_swiglu_dinov2(tmp_path):
+    config = transformers.Dinov2Config(
+        hidden_size=96, num_attention_heads=3, num_hidden_layers=2, image_size=518, patch_size=14, use_swiglu_ffn=True
+    )
+    model = transformers.Dinov2Model(config).eval()
+    model.save_pretrained(tmp_path / "model")
+    recipe = resolve_recipe(f"midnight:{tmp_path / 'model'}")
+    assert recipe.sampling.budget == {20: 512, 10: 192, 5: 64}
+    assert_embeds_as(recipe, model(normalised(PIXELS)).last_hidden_state[:, 0])
+    assert_survives_training_and_saving(recipe, tmp_path / "saved", "body.encoder.layer.1.")
+
+    state = load_file(tmp_path / "model/model.safetensors")
+    del state["layernorm.weight"]
+    save_file(state, tmp_path / "model/model.safetensors")
+    with pytest.raises(ModelError, match="lacks 1 of its weights"):
+        load_encoders(resolve_recipe(str(tmp_path / "model")))
+
+
+def test_kaiko_small_is_a_timm_vit(tmp_path):
+    model = timm_folder(tmp_path / "model", "vit_small_patch16_224", {"depth": 2})
+    recipe = resolve_recipe(f"kaiko-small:{tmp_path / 'model'}")
+    assert_embeds_as(recipe, model(normalised(PIXELS)))
+    assert_survives_training_and_saving(recipe, tmp_path / "saved", "body.blocks.1.")
+
+
+def test_a_recipe_supplies_what_a_model_card_asks_for(tmp_path):
+    shape = {"depth": 1, "embed_dim": 32, "num_heads": 2, "reg_tokens": 4, "global_pool": ""}
+    from_card = {"mlp_layer": timm.layers.SwiGLUPacked, "act_layer": "silu"}
+    model = timm_folder(tmp_path / "model", "vit_huge_patch14_224", shape | from_card, stated=shape)
+    with pytest.raises(ModelError, match="arguments that the model's card asks for"):
+        load_encoders(resolve_recipe(str(tmp_path / "model")))
+    encoder = {"source": "model", "pooling": "class+mean", "arguments": from_card | {"mlp_layer": "SwiGLUPacked"}}
+    (tmp_path / "recipe.json").write_text(json.dumps({"encoder": encoder}))
+    tokens = model(normalised(PIXELS, IMAGENET_MEAN, IMAGENET_STD))
+    assert_embeds_as(resolve_recipe(str(tmp_path / "recipe.json")), torch.cat([tokens[:, 0], tokens[:, 5:].mean(1)], 1))
+
+
+def test_kimianet_maps_every_key_and_pools_without_a_relu(tmp_path):
+    imagenet = resolve_recipe("timm/densenet121.tv_in1k").encoders[20]
+    model = torchvision.models.densenet121().eval()
+    model.load_state_dict(
+        load_file(weights.fetch(imagenet.source, imagenet.revision, imagenet.digest) / "model.safetensors")
+    )
+    checkpoint = {f"module.model.0.{name}": tensor for name, tensor in model.features.state_dict().items()}
+    checkpoint |= {"module.fc_4.weight": torch.zeros(30, 1024), "module.fc_4.bias": torch.zeros(30)}
+    assert len(checkpoint) == 727
+    torch.save(checkpoint, tmp_path / "20x.pth")
+    del checkpoint["module.model.0.norm5.bias"]
+    torch.save(checkpoint, tmp_path / "5x.pth")
+
+    recipe = resolve_recipe(f"kimianet:{tmp_path / '20x.pth'}")
+    assert (recipe.hashing, recipe.sampling.patch_px, recipe.sampling.share) == ("snrq", 1000, {20: 0.2})
+    assert recipe.sampling.budget == {5: None, 10: None, 20: None}
+    expected = model.features(normalised(PIXELS[:1], IMAGENET_MEAN, IMAGENET_STD)).mean((2, 3))
+    assert (expected < 0).any()
+    assert_embeds_as(recipe, expected, PIXELS[:1])
+    assert_survives_training_and_saving(recipe, tmp_path / "saved", "body.denseblock4.denselayer1.")
+
+    by_magnification = resolve_recipe(f"kimianet:{tmp_path}").encoders
+    assert by_magnification[10] == by_magnification[20] != by_magnification[5]
+    with pytest.raises(ModelError, match=r"norm5\.bias"):
+        load_network(by_magnification[5])
+
+
+def test_a_pickled_model_is_not_run(tmp_path):
+    torch.save(torch.nn.Linear(1, 1), tmp_path / "whole.pth")
+    with pytest.raises(ModelError, match="not a plain state dict"):
+        load_encoders(resolve_recipe(f"kimianet:{tmp_path / 'whole.pth'}"))
+
+
+def test_dinov2_keeps_its_features_at_the_precision_chosen_for_this_machine(test_data):
+    with open_slide(test_data / "formats/CMU-1-Small-Region.svs") as slide:
+        pixels = np.stack([read_patch(slide, 900, y, 224, 224) for y in range(300, 2700, 400)])
+    encoders = load_encoders(resolve_recipe("dinov2-small"))
+    assert encoders[5] is encoders[20]
+    with torch.no_grad():
+        expected = encoders[20].network.body(normalised(pixels, IMAGENET_MEAN, IMAGENET_STD)).pooler_output
+    assert torch.cosine_similarity(torch.from_numpy(encoders[20].embed(pixels)).float(), expected).min() >= 0.999
+
+
+def test_running_out_of_memory_halves_the_batch(tmp_path):
+    encoder = Encoder(load_network(resolve_recipe(str(tiny_model(tmp_path))).encoders[20]), 224)
+    expected, room = encoder.embed(PIXELS), 2
+
+    def limit(network, inputs):
+        if len(inputs[0]) > room:
+            raise torch.OutOfMemoryError
+
+    encoder.network.register_forward_pre_hook(limit)
+    np.testing.assert_allclose(encoder.embed(PIXELS), expected, rtol=2e-3)
+    assert encoder.batch_size == 2
+    room = 0
+    with pytest.raises(ModelError, match="does not fit"):
+        encoder.embed(PIXELS)
