@@ -12,7 +12,7 @@ commands = typer.Typer()
 
 @commands.command()
 def search(
-    slide: Annotated[str, typer.Argument(help="An indexed slide's id or name, or any slide file.")],
+    slide: Annotated[str, typer.Argument(help="An indexed slide's id or name, any slide file, or a PNG or JPEG.")],
     method: Annotated[
         Literal["single", "multi", "learned"] | None, typer.Option(help="By default, the best on this archive.")
     ] = None,
@@ -26,11 +26,17 @@ def search(
     ] = "patient",
     group: Annotated[Literal["slide", "patient"], typer.Option(help="One hit for each of these.")] = "slide",
     region: Annotated[str | None, typer.Option(metavar="X,Y,W,H", help="Search by this part, in pixels.")] = None,
+    taken_at: Annotated[
+        float | None, typer.Option(metavar="20", help="For a PNG or JPEG, the magnification it was taken at.")
+    ] = None,
+    like: Annotated[
+        list[str] | None, typer.Option(metavar="SLIDE", help="More like this earlier hit. May be repeated.")
+    ] = None,
     exact: Annotated[bool, typer.Option("--exact", help="Compare with every slide instead of a shortlist.")] = False,
     mpp: FallbackMpp = None,
     as_json: AsJson = False,
 ) -> None:
-    """Find the slides that look most like one."""
+    """Find the slides that look most like a slide, a region of one or a picture."""
     from parfocal.cli import searching
 
     options = {
@@ -41,5 +47,6 @@ def search(
         "exclude": exclude,
         "group": group,
         "exact": exact,
+        "region": region and searching.rectangle(region),
     }
-    searching.show(searching.run(slide, options, region and searching.rectangle(region), mpp), as_json)
+    searching.show(searching.run(slide, options, like or [], mpp, taken_at), as_json)

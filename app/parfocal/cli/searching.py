@@ -7,14 +7,19 @@ from typing import Any
 from pydantic import ValidationError
 
 from parfocal.archive.handle import Archive
+from parfocal.archive.queries.by_region import search_image
 from parfocal.archive.queries.replies import WARNINGS, SearchReply
-from parfocal.archive.queries.requests import SearchOptions, SearchRequest
+from parfocal.archive.queries.requests import ImageOptions, SearchOptions, SearchRequest
 from parfocal.archive.queries.search import search, timed
+from parfocal.archive.readers import Readers
 from parfocal.archive.slides import find_slide
+from parfocal.cli.auditing import audit_command
 from parfocal.cli.opening import open_archive
 from parfocal.cli.output import print_table, printable, say
-from parfocal.errors import InvalidInput, NotFound
+from parfocal.errors import InvalidInput, NotFound, TooLarge
 from parfocal.jobs.launch import embedded_workers
+
+_PICTURE_SUFFIXES = (".png", ".jpg", ".jpeg")
 
 
 def numbers(text: str, option: str) -> list[int]:
@@ -40,17 +45,38 @@ def grouped(filters: list[str]) -> dict[str, list[str]]:
     return values
 
 
-def run(query: str, options: dict[str, Any], region: object, fallback_mpp: float | None) -> SearchReply:
+def run(
+    query: str, options: dict[str, Any], like: list[str], fallback_mpp: float | None, taken_at: float | None
+) -> SearchReply:
+    archive = open_archive()
+    examples = [{"slide_id": _indexed(archive, each) or each} for each in like]
     try:
-        request = SearchRequest.model_validate({**options, "slide_id": "", "region": region})
+        request = SearchRequest.model_validate({**options, "slide_id": "", "like": examples})
     except ValidationError as error:
         fault = error.errors()[0]
         raise InvalidInput("invalid_request", f"{fault['loc'][0]}: {fault['msg']}.") from None
-    archive = open_archive()
+    if Path(query).suffix.lower() in _PICTURE_SUFFIXES and Path(query).is_file():
+        return _search_picture(archive, Path(query), request, taken_at or (fallback_mpp and 10 / fallback_mpp))
+    if taken_at is not None:
+        raise InvalidInput("invalid_request", f"--taken-at is for a PNG or JPEG file, and {query} is not one.")
     if (slide_id := _indexed(archive, query)) is None:
         return _search_file(archive, Path(query), request, fallback_mpp)
+    audit_command(archive, [slide_id])
     with embedded_workers(archive.settings) if request.region else nullcontext():
         return search(archive, request.model_copy(update={"slide_id": slide_id}))
+
+
+def _search_picture(archive: Archive, path: Path, request: SearchRequest, magnification: float | None) -> SearchReply:
+    if magnification is None:
+        raise InvalidInput("invalid_request", "State the picture's scale: --taken-at 20, or --mpp 0.5.")
+    if request.region:
+        raise InvalidInput("invalid_request", "--region needs an indexed slide. Crop the picture instead.")
+    if path.stat().st_size > archive.settings.max_image_bytes:
+        raise TooLarge("too_large", "The picture is over PARFOCAL_MAX_IMAGE_BYTES. Crop it.")
+    options = ImageOptions.model_validate(request.model_dump(exclude={"slide_id", "region"}))
+    readers = Readers(archive.settings.interactive_seconds)
+    with embedded_workers(archive.settings):
+        return timed(lambda: search_image(archive, readers, path.read_bytes(), magnification, options))
 
 
 def _indexed(archive: Archive, query: str) -> str | None:
@@ -70,9 +96,9 @@ def _indexed(archive: Archive, query: str) -> str | None:
 def _search_file(archive: Archive, path: Path, request: SearchRequest, fallback_mpp: float | None) -> SearchReply:
     from parfocal.archive.queries.by_file import search_file
 
-    if request.region:
+    if request.region or request.like:
         raise InvalidInput(
-            "invalid_request", "--region needs an indexed slide. Run `parfocal index` on this one first."
+            "invalid_request", "--region and --like need an indexed slide. Run `parfocal index` on this one first."
         )
     options: SearchOptions = request
     say("This file is not in the archive. Reading it for this search only.")
@@ -84,13 +110,16 @@ def show(reply: SearchReply, as_json: bool) -> None:
     if as_json:
         print(reply.model_dump_json(indent=2))
         return
-    print_table(
-        ["", "Slide", "Distance", "Diagnosis", "Site", "Patient"],
-        [
-            [place, hit.slide.name, f"{hit.distance:.4g}", hit.slide.diagnosis, hit.slide.site, hit.slide.patient]
-            for place, hit in enumerate(reply.hits, 1)
-        ],
-    )
+    headings = ["", "Slide", "Distance", "Diagnosis", "Site", "Patient"]
+    rows: list[list[object]] = [
+        [place, hit.slide.name, f"{hit.distance:.4g}", hit.slide.diagnosis, hit.slide.site, hit.slide.patient]
+        for place, hit in enumerate(reply.hits, 1)
+    ]
+    if any(hit.region for hit in reply.hits):
+        headings.append("Region")
+        for row, hit in zip(rows, reply.hits, strict=True):
+            row.append(hit.region and ",".join(str(value) for _, value in hit.region))
+    print_table(headings, rows)
     if not reply.hits:
         print("No other slide is in scope. Loosen the filters, or try --exclude slide.")
     if reply.votes:
@@ -99,6 +128,8 @@ def show(reply: SearchReply, as_json: bool) -> None:
                 f"Votes of {reply.voters}: " + ", ".join(f"{vote.diagnosis} {vote.count}" for vote in reply.votes)
             )
         )
+    if reply.agreement:
+        print(reply.agreement.sentence)
     print(f"Method {reply.method} at {', '.join(f'{each}x' for each in reply.magnifications)}, {reply.took_ms:g} ms.")
     for code in reply.warnings:
         say(f"Note: {WARNINGS[code]}")

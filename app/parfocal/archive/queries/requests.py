@@ -11,6 +11,9 @@ Magnification = Literal[5, 10, 20]
 Exclusion = Literal["patient", "institution", "slide"]
 FilterField = Literal["site", "diagnosis", "institution", "stain", "preparation", "patient", "accession"]
 Pixels = Annotated[int, Field(ge=0, lt=2**31)]
+SlideId = Annotated[str, Field(max_length=100)]
+
+MAX_EXAMPLES = 20
 
 
 class Region(BaseModel):
@@ -24,6 +27,15 @@ class Region(BaseModel):
     height: Annotated[Pixels, Field(gt=0)]
 
 
+class Example(BaseModel):
+    """An earlier hit that was what the user wanted."""
+
+    model_config = ConfigDict(extra="forbid")
+
+    slide_id: SlideId
+    region: Region | None = Field(None, description="The hit's region, in a region or image search.")
+
+
 class SearchOptions(BaseModel):
     model_config = ConfigDict(extra="forbid")
 
@@ -34,6 +46,7 @@ class SearchOptions(BaseModel):
     exclude: Exclusion = Field("patient", description="Leave out slides that share this with the query.")
     group: Literal["slide", "patient"] = Field("slide", description="`patient` returns each patient's best slide.")
     exact: bool = Field(False, description="Compare with every slide instead of a shortlist.")
+    like: list[Example] = Field([], max_length=MAX_EXAMPLES, description="Refine the query towards these hits.")
 
 
 class SearchRequest(SearchOptions):
@@ -41,5 +54,9 @@ class SearchRequest(SearchOptions):
         json_schema_extra={"examples": [{"slide_id": "3f2c9d0e8b7a4c1d9e6f5a4b3c2d1e0f", "method": "multi", "k": 5}]}
     )
 
-    slide_id: str = Field(max_length=100)
+    slide_id: SlideId
     region: Region | None = Field(None, description="Search by this part of the slide alone.")
+
+
+class ImageOptions(SearchOptions):
+    slide_id: SlideId | None = Field(None, description="The slide it was taken from, if any, for `exclude` to use.")

@@ -1,0 +1,79 @@
+// Draws the frame around every page, then hands `main` to the module that the address names.
+
+import { api, archive, session } from "./lib/api.js";
+import { fill, h, icon } from "./lib/dom.js";
+import { words } from "./lib/format.js";
+import { button, dialog, empty, failure, menu, table } from "./lib/parts.js";
+
+const SECTIONS = { "/": "Archive", "/image": "Image search", "/jobs": "Jobs", "/evaluation": "Evaluation" };
+const KEYS = [
+  ["/", "Search the archive"],
+  ["R", "Draw a region to search by; then Enter takes the whole view"],
+  ["Esc", "Stop drawing, or go back to the whole slide"],
+  ["A", "Show or hide the overlays"],
+  ["0", "Fit the slide"],
+  ["1 to 5", "2.5×, 5×, 10×, 20× and 40×"],
+  ["Arrows, + and −", "Pan and zoom"],
+  ["L", "Link panning, when comparing"],
+];
+
+const [header, main, footer] = ["header", "main", "footer"].map((tag) => document.querySelector(tag));
+const name = location.pathname.split("/")[1].replace(/^slides$/, "slide") || "archive";
+
+function switchTheme() {
+  const { dataset } = document.documentElement;
+  localStorage.theme = dataset.theme = dataset.theme === "dark" ? "light" : "dark";
+}
+
+async function signOut() {
+  await api("/session", { method: "DELETE" });
+  location.assign("/sign-in");
+}
+
+function drawHeader() {
+  const link = ([href, text]) => h("a", { href, "aria-current": href === location.pathname && "page" }, text);
+  const showKeys = () => dialog("Keyboard", table(["Key", "Action"], KEYS.map(([key, text]) => [h("kbd", key), text])));
+  fill(
+    header,
+    h("a.brand", { href: "/" }, h("img", { src: "/static/logo.svg", alt: "" }), "Parfocal"),
+    h("nav", Object.entries(SECTIONS).map(link)),
+    button(icon("theme"), switchTheme, ".quiet", { "aria-label": "Light or dark", title: "Light or dark" }),
+    menu(
+      session.name,
+      h("p.muted.small", `${words(session.role)} role`),
+      button("Keyboard shortcuts", showKeys, ".quiet"),
+      h("a.button.quiet", { href: "/docs" }, "REST reference"),
+      button("Sign out", signOut, ".quiet"),
+    ),
+  );
+}
+
+function drawFooter() {
+  const training = { true: "trained on pathology", false: "not trained on pathology", null: "training unknown" };
+  fill(
+    footer,
+    h("span", "For research and decision support, not for diagnosis."),
+    archive.encoder && h("span", `Encoder: ${archive.encoder}, ${training[archive.trained_on_pathology]}.`),
+  );
+}
+
+async function start() {
+  const page = import(`./pages/${name}.js`);
+  if (name !== "sign-in") {
+    const [who, summary] = await Promise.all([api("/session"), api("/archive")]);
+    Object.assign(session, who);
+    Object.assign(archive, summary);
+    drawHeader();
+  }
+  drawFooter();
+  await (await page).default(main);
+}
+
+// A page restored by Back must not outlive its session.
+addEventListener("pageshow", (event) => event.persisted && name !== "sign-in" && api("/session"));
+
+start().catch((error) => {
+  const home = h("a.button", { href: "/" }, "Go to the archive");
+  fill(main, error.status === 404 ? empty("Not found", error.message, home) : failure(error, () => location.reload()));
+  if (!error.status) console.error(error);
+});

@@ -1,0 +1,43 @@
+// How a slide is shown wherever it is listed.
+
+import { apiUrl } from "./api.js";
+import { h, icon } from "./dom.js";
+import { statusBadge } from "./parts.js";
+
+export const hasPixels = (slide) => slide.origin !== "import" && slide.width != null && slide.status !== "failed";
+
+export const isSearchable = (slide) => Object.keys(slide.patches).length > 0;
+
+export const joined = (...texts) => texts.filter(Boolean).join(" · ");
+
+/** The whole slide, or a region of it. */
+export function thumbnail(slide, region) {
+  const frame = h("span.thumbnail", icon("slide"));
+  if (!hasPixels(slide)) return frame;
+  const src = region ? apiUrl(`/slides/${slide.id}/picture`, region) : apiUrl(`/slides/${slide.id}/thumbnail`);
+  frame.append(h("img", { loading: "lazy", alt: "", src, onerror: (event) => event.target.remove() }));
+  return frame;
+}
+
+export function diagnosis(slide) {
+  if (!slide.diagnosis) return h("span.diagnosis.muted", "No diagnosis");
+  const inherited = { title: "The case's diagnosis, which may not show on this slide" };
+  return h(
+    "span.diagnosis",
+    h("span.clip", { title: slide.diagnosis }, slide.diagnosis),
+    slide.diagnosis_inherited && h("span.badge", inherited, "case"),
+    slide.diagnosis_preliminary && h("span.badge.needs_attention", { title: "It does not vote" }, "preliminary"),
+  );
+}
+
+export function slideCard(slide) {
+  return h(
+    "a.slide-card",
+    { href: `/slides/${slide.id}`, dataset: { key: slide.id } },
+    thumbnail(slide),
+    slide.status !== "ready" && statusBadge(slide.status),
+    h("strong.clip", { title: slide.name }, slide.name),
+    diagnosis(slide),
+    h("span.clip.muted.small", joined(slide.site, slide.stain, slide.accession ?? slide.patient)),
+  );
+}

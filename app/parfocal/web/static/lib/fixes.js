@@ -1,0 +1,36 @@
+// What a person can do about a slide that was not indexed, offered where its fault is shown.
+
+import { api, may } from "./api.js";
+import { h } from "./dom.js";
+import { button, toast } from "./parts.js";
+
+const SCALE_FAULTS = ["unknown_scale", "too_coarse", "no_tissue"];
+
+function scaleForm(slide, done) {
+  const input = h("input.short", {
+    required: true,
+    inputmode: "decimal",
+    pattern: "\\s*[0-9]*[.,]?[0-9]+\\s*",
+    placeholder: slide.mpp ?? "0.25",
+    title: "A number: about 0.25 for a 40× scan and 0.5 for 20×",
+    "aria-label": `Micrometres per pixel of ${slide.name}`,
+  });
+  async function onsubmit(event) {
+    event.preventDefault();
+    const json = { mpp: Number(input.value.replace(",", ".")) };
+    await api(`/slides/${slide.id}`, { method: "PATCH", json }).then(done, (error) => toast(error.message));
+  }
+  return h("form.row", { onsubmit }, input, h("span.muted", "µm/px"), h("button.primary", "Set scale"));
+}
+
+/** `job` is the slide's failed job, if it is known. `done` runs after a fix. */
+export function fixes(slide, job, done) {
+  const post = (path) => () => api(path, { method: "POST" }).then(done);
+  const code = slide.error?.code;
+  if (!may("integration")) return h("span.muted.small", "Ask an administrator to fix this.");
+  return [
+    SCALE_FAULTS.includes(code) && scaleForm(slide, done),
+    code === "content_changed" && button("The details are still right", post(`/slides/${slide.id}/confirm`)),
+    job && may("admin") && code !== "unknown_scale" && button("Retry", post(`/jobs/${job.id}/retry`)),
+  ];
+}

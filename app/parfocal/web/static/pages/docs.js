@@ -1,0 +1,19 @@
+import { csrfHeader } from "../lib/api.js";
+import { fill, h, script, setTitle, stylesheet } from "../lib/dom.js";
+
+const BUNDLE = "/static/vendor/swagger-ui-dist/swagger-ui";
+
+export default async function (main) {
+  setTitle("REST reference");
+  await Promise.all([script(`${BUNDLE}-bundle.js`), stylesheet(`${BUNDLE}.css`)]);
+  const domNode = h("div.reference");
+  fill(main, domNode);
+  SwaggerUIBundle({
+    domNode,
+    url: "/openapi.json",
+    validatorUrl: null,
+    defaultModelsExpandDepth: 0,
+    showMutatedRequest: false, // Its curl examples would show the session's token.
+    requestInterceptor: (call) => ({ ...call, headers: { ...call.headers, ...csrfHeader() } }),
+  });
+}

@@ -1,0 +1,75 @@
+import { archive } from "../lib/api.js";
+import { fill, h, icon, setTitle } from "../lib/dom.js";
+import { fileButton, onDrop } from "../lib/files.js";
+import { length } from "../lib/format.js";
+import { empty, menu, toast, toggle } from "../lib/parts.js";
+import { navigate, onNavigation, params, remember } from "../lib/url.js";
+import { SearchPanel } from "../search/panel.js";
+import { imageQuery } from "../search/queries.js";
+
+const OBJECTIVES = [4, 5, 10, 20, 40];
+const TYPES = ["image/png", "image/jpeg"];
+
+const takenAt = () => Number(params().get("taken_at")) || null;
+
+function scaleControls() {
+  const set = (value) => navigate({ taken_at: value || null });
+  const choice = (power) => toggle(`${power}×`, power === takenAt(), () => set(power), { dataset: { key: power } });
+  const other = h("input.short", {
+    type: "number",
+    min: 1,
+    max: 200,
+    step: "any",
+    value: OBJECTIVES.includes(takenAt()) ? null : takenAt(),
+    placeholder: "Other",
+    title: "10 divided by the picture's micrometres per pixel",
+    "aria-label": "Other magnification",
+    dataset: { key: "other" },
+    onchange: (event) => event.target.reportValidity() && set(event.target.value),
+  });
+  return [h("span.muted", "Taken at"), h("div.segments", OBJECTIVES.map(choice)), other];
+}
+
+export default async function (main) {
+  setTitle("Image search");
+  if (!archive.searches_pixels) {
+    const reason = "This archive holds imported features and has no encoder. Open a slide to search by it.";
+    return fill(main, empty("Images cannot be searched here", reason, h("a.button", { href: "/" }, "Go to the archive")));
+  }
+  const [bar, stage, panel] = [h("div.slide-bar"), h("div.stage.picture-stage"), new SearchPanel()];
+  const choose = (label) => fileButton(label, { accept: TYPES.join() }, take);
+
+  // The picture stays in this tab's history, so that Back from a hit finds it again. The server keeps nothing.
+  function take([file]) {
+    if (!TYPES.includes(file?.type)) return toast("Use a PNG or JPEG here. Whole slides are uploaded in the archive.");
+    history.pushState({ file, id: Date.now() }, "");
+    remember({ like: null, k: null });
+    draw();
+  }
+
+  function draw() {
+    const { file, id } = history.state ?? {};
+    const picture = file && h("img", { src: URL.createObjectURL(file), alt: "The picture to search by" });
+    const size = h("span.muted.grow.clip");
+    picture?.addEventListener("load", () => {
+      URL.revokeObjectURL(picture.src);
+      const sides = [picture.naturalWidth, picture.naturalHeight];
+      fill(size, takenAt() && sides.map((side) => length((side * 10) / takenAt())).join(" × "));
+    });
+    const prompt = "Paste or drop a PNG or JPEG: a microscope photo, or a screenshot from another viewer. It is not kept.";
+    fill(stage, picture ?? empty("Search by a picture", prompt, choose([icon("upload"), "Choose a picture"])));
+    fill(bar, h("h1", "Image search"), file && [scaleControls(), size, choose("Another picture")]);
+    if (file) bar.querySelector(".primary").className = "quiet";
+    const exports = file && takenAt() && menu([icon("download"), "Export"], panel.exportButton());
+    fill(panel.heading, h("div.spread", h("h2", "Slides with a region like this"), exports));
+    if (file && takenAt()) panel.search(imageQuery(file, takenAt()), [id, takenAt()]);
+    else if (file) panel.show(empty("At what magnification was it taken?", "Choose one above the picture. 20× means 0.5 µm per pixel."));
+    else panel.show(empty("No picture yet", "The slides that hold something like it will appear here."));
+  }
+
+  fill(main, h("div.workbench", h("section.scope", bar, stage), panel.node));
+  onDrop("Drop a picture to search by it", take);
+  addEventListener("paste", ({ clipboardData: { files } }) => files.length && take(files));
+  onNavigation(draw);
+  draw();
+}

@@ -1,0 +1,134 @@
+import { api, may, poll } from "../lib/api.js";
+import { thumbnail } from "../lib/cards.js";
+import { fill, h, setTitle } from "../lib/dom.js";
+import { fixes } from "../lib/fixes.js";
+import { ago, counted, duration, number, percent, words } from "../lib/format.js";
+import { button, empty, notice, progress, statusBadge, table } from "../lib/parts.js";
+
+const SHOWN = 25;
+const KINDS = {
+  index: "Index slide",
+  index_region: "Index marked region",
+  refit: "Fit search to the archive",
+  scan: "Scan folder",
+  reembed: "Index with the new encoder",
+  fetch: "Fetch from PACS",
+};
+
+const kindText = (job) => KINDS[job.kind] ?? words(job.kind);
+const slideLink = (id, name) => id && h("a", { href: `/slides/${id}` }, name);
+
+/** Redraws only when its data changes, so that polling never takes a click or a half-typed scale away. */
+function section(draw) {
+  const node = h("section.stack");
+  let drawn;
+  node.show = (...data) => {
+    if (drawn !== (drawn = JSON.stringify(data))) fill(node, draw(...data));
+  };
+  return node;
+}
+
+function headline({ paused, queued, running, slides_left: left, slides_done: done }) {
+  if (paused) return `Paused, with ${counted(queued, "job")} waiting`;
+  if (left) return `Indexing: ${number(done)} of ${counted(done + left, "slide")} done`;
+  return queued + running ? `${counted(queued + running, "job")} to finish` : "All work is done";
+}
+
+export default async function (main) {
+  setTitle("Jobs");
+  const post = (path) => () => api(path, { method: "POST" }).then(refresh);
+  const cancelAll = () => confirm("Cancel every unfinished job? They can be retried later.") && post("/jobs/cancel")();
+
+  const controls = section((paused, unfinished, stopped) =>
+    h(
+      "div.row",
+      stopped && button("Retry all", post("/jobs/retry")),
+      unfinished && button("Cancel all", cancelAll),
+      paused ? button("Resume", post("/jobs/resume"), ".primary") : button("Pause", post("/jobs/pause")),
+    ),
+  );
+
+  const overview = section((summary) => [
+    h(
+      "div.card.stack",
+      h(
+        "div.spread",
+        h("strong", headline(summary)),
+        summary.seconds_left > 0 && h("span.muted", `About ${duration(summary.seconds_left)} left`),
+      ),
+      summary.progress != null && progress(summary.progress),
+    ),
+    summary.shares_away > 0 &&
+      notice(`${counted(summary.shares_away, "slide folder")} cannot be reached. Work resumes when the share is back.`),
+    summary.next_recipe && notice(`Switching to ${summary.next_recipe}. Search keeps working meanwhile.`, "info"),
+  ]);
+
+  const faultRow = (picture, title, message, actions) =>
+    h("li.fault", picture, h("div.grow", h("div.row", title), h("p.muted", message)), h("div.row", actions));
+  const rows = new Map();
+  const slideFault = (slide, job) => {
+    const key = JSON.stringify([slide, job]);
+    const title = [h("strong.clip", slideLink(slide.id, slide.name)), statusBadge(slide.status)];
+    if (!rows.has(key)) rows.set(key, faultRow(thumbnail(slide), title, slide.error?.message, fixes(slide, job, refresh)));
+    return rows.get(key);
+  };
+  const jobFault = (job) =>
+    faultRow(
+      null,
+      [h("strong", kindText(job)), slideLink(job.slide_id, job.slide_name), statusBadge(job.status)],
+      job.error?.message,
+      may("admin") && button("Retry", post(`/jobs/${job.id}/retry`)),
+    );
+  const attention = section((slides, stopped) => {
+    const jobOf = (slide) => stopped.find((job) => job.kind === "index" && job.slide_id === slide.id);
+    const others = stopped.filter((job) => job.kind !== "index" && job.status === "failed").slice(0, SHOWN);
+    const faults = [...slides.items.map((slide) => slideFault(slide, jobOf(slide))), ...others.map(jobFault)];
+    const all = h("a", { href: "/?status=needs_attention&status=failed" }, "See them all in the archive");
+    return faults.length > 0 && [h("h2", "Needs attention"), h("ul.card.list", faults), slides.next_cursor && all];
+  });
+
+  const jobTable = (title, rows) => [h("h2", title), h("div.card.list.jobs", table(["Job", "Slide", "Status", ""], rows))];
+  const jobRow = (job, status, last) => [kindText(job), slideLink(job.slide_id, job.slide_name), status, last];
+  const active = section((jobs, waiting) => {
+    const status = (job) =>
+      job.status === "running"
+        ? h("span.row", progress(job.progress), h("span.number.muted", percent(job.progress)))
+        : h("span.row", statusBadge(job.status), job.error && h("span.muted.small", job.error.message));
+    const cancel = (job) => may("admin") && button("Cancel", post(`/jobs/${job.id}/cancel`), ".link");
+    return (
+      jobs.length > 0 && [
+        jobTable("In progress", jobs.map((job) => jobRow(job, status(job), cancel(job)))),
+        waiting > SHOWN && h("p.muted", `${number(waiting - SHOWN)} more are waiting.`),
+      ]
+    );
+  });
+  const recent = section((jobs, isFirst) => {
+    if (isFirst) return empty("No jobs yet", "Add slides, and their indexing shows here.", h("a.button", { href: "/" }, "Go to the archive"));
+    const row = (job) => jobRow(job, statusBadge(job.status), h("span.muted", job.when));
+    return jobs.length > 0 && jobTable("Finished", jobs.map(row));
+  });
+
+  async function refresh() {
+    const jobs = async (status, limit = SHOWN) => (await api("/jobs", { query: { status, limit, current: true } })).items;
+    const [summary, slides, stopped, running, queued, finished] = await Promise.all([
+      api("/jobs/summary"),
+      api("/slides", { query: { status: ["needs_attention", "failed"], limit: SHOWN } }),
+      jobs(["failed", "cancelled"], 4 * SHOWN),
+      jobs("running"),
+      jobs("queued"),
+      jobs("succeeded"),
+    ]);
+    const unfinished = summary.queued + summary.running > 0;
+    if (may("admin")) controls.show(summary.paused, unfinished, summary.failed + summary.cancelled > 0);
+    overview.show(summary);
+    attention.show(slides, stopped);
+    active.show([...running, ...queued], summary.queued);
+    const dated = finished.map((job) => ({ ...job, when: ago(job.finished_at) }));
+    recent.show(dated, !unfinished && !finished.length && !stopped.length);
+    return true;
+  }
+
+  await refresh();
+  fill(main, h("div.page", h("div.page-head", h("h1", "Jobs"), controls), overview, attention, active, recent));
+  await poll(refresh, 2000);
+}

@@ -1,0 +1,118 @@
+import { api, download, may, poll } from "../lib/api.js";
+import { hasPixels, isSearchable } from "../lib/cards.js";
+import { fill, h, icon, onKeys, setTitle } from "../lib/dom.js";
+import { fixes } from "../lib/fixes.js";
+import { length, percent } from "../lib/format.js";
+import { button, chip, empty, failure, loading, menu, notice, toast } from "../lib/parts.js";
+import { boxText, navigate, onNavigation, params, parseBox, remember } from "../lib/url.js";
+import { slideBar } from "../panels/details.js";
+import { SearchPanel } from "../search/panel.js";
+import { slideQuery } from "../search/queries.js";
+import { addIndexLayers } from "../viewer/indexed.js";
+import { addRegionTool, outline } from "../viewer/region-tool.js";
+import { openViewer, parseView, viewText, viewerKeys } from "../viewer/viewer.js";
+
+const region = () => parseBox(params().get("region"));
+const setRegion = (box) => navigate({ region: boxText(box), like: null, k: null });
+const reload = () => location.reload();
+
+/** The page of a slide that has nothing to show or search yet. */
+async function showUnindexed(main, slide) {
+  const jobs = h("a.button", { href: "/jobs" }, "See the jobs");
+  const state = slide.error
+    ? empty("This slide could not be indexed", slide.error.message, fixes(slide, null, reload), jobs)
+    : empty("This slide is being indexed", "It opens here as soon as it is ready.", loading(""), jobs);
+  fill(main, h("div.scope", slideBar(slide), state));
+  if (slide.error) return;
+  await poll(async () => ["queued", "indexing"].includes((await api(`/slides/${slide.id}`)).status));
+  reload();
+}
+
+async function showViewer(stage, slide) {
+  const viewer = await openViewer(stage, slide);
+  const [outlined, tool] = [viewer.addLayer(), addRegionTool(viewer, setRegion)];
+  viewer.showMarks = addIndexLayers(viewer);
+  function follow(immediately) {
+    const [view, spot] = [parseView(params().get("view")), region() ?? parseBox(params().get("at"))];
+    outlined.set(outline(spot));
+    if (view) viewer.setView(view, immediately);
+    else if (spot) viewer.goTo(spot, immediately);
+  }
+  follow(true);
+  const note = () => remember({ view: viewText(viewer.view()) });
+  viewer.onRest(note);
+  addEventListener("popstate", () => follow(false));
+  addEventListener("navigated", () => (note(), outlined.set(outline(region()))));
+  const escape = () => (tool.isActive ? tool.stop() : region() && setRegion(null));
+  onKeys({ ...viewerKeys(() => viewer), r: tool.flip, Escape: escape });
+  return viewer;
+}
+
+async function addToIndex(slide, viewer, label) {
+  let job = await api(`/slides/${slide.id}/regions`, { json: region() });
+  await poll(async () => {
+    job = await api(`/jobs/${job.id}`);
+    fill(label, job.status === "queued" ? "Waiting for a worker…" : `Adding, ${percent(job.progress)}`);
+    return ["queued", "running"].includes(job.status);
+  }, 700);
+  fill(label, "Add to the index");
+  if (job.status !== "succeeded") throw new Error(job.error?.message ?? "The job was cancelled.");
+  toast("Region and image searches now look at all of this region.");
+  await viewer.showMarks();
+}
+
+function heading(slide, panel, opening) {
+  const box = region();
+  const save = (json) => () => download(`/exports/regions/${slide.id}`, json);
+  const label = h("span", "Add to the index");
+  const title = { title: "Let other searches find every part of this region" };
+  return [
+    h(
+      "div.spread",
+      h("h2", box ? "Slides with a region like this" : "Similar slides"),
+      menu(
+        [icon("download"), "Export"],
+        panel.exportButton(),
+        box && button("Region as GeoJSON", save({ regions: { "Parfocal query": [box] } }), ".quiet"),
+        hasPixels(slide) &&
+          button("Indexed patches as GeoJSON", save({ patches: Object.keys(slide.patches).map(Number) }), ".quiet"),
+      ),
+    ),
+    box &&
+      h(
+        "div.spread",
+        chip(`Region of ${length(box.width * slide.mpp)} × ${length(box.height * slide.mpp)}`, () => setRegion(null)),
+        may("integration") && button(label, async () => addToIndex(slide, await opening, label), ".link", title),
+      ),
+  ];
+}
+
+export default async function (main) {
+  const slide = await api(location.pathname);
+  setTitle(slide.name);
+  if (!isSearchable(slide)) return showUnindexed(main, slide);
+
+  const [stage, panel] = [h("div.stage"), new SearchPanel()];
+  const notes = [
+    slide.error && h("div.spread", notice(slide.error.message), h("div.row", fixes(slide, null, reload))),
+    (slide.quality.notes ?? []).map((text) => notice(text, "info")),
+  ];
+  fill(main, h("div.workbench", h("section.scope", slideBar(slide), h("div.notes", notes), stage), panel.node));
+  fill(stage, hasPixels(slide) ? loading() : empty("No image to show", "Only this slide's features were imported."));
+  const opening = hasPixels(slide)
+    ? showViewer(stage, slide).catch((error) => void fill(stage, failure(error, reload)))
+    : null;
+
+  function search() {
+    fill(panel.heading, heading(slide, panel, opening));
+    panel.extra.hidden = Boolean(region());
+    panel.search(slideQuery(slide, region()), region());
+  }
+  onNavigation(search);
+  search();
+
+  const { default: showPrediction } = await import("../panels/prediction.js");
+  await showPrediction({ slide, viewer: (await opening) ?? null, container: panel.extra }).catch((error) =>
+    fill(panel.extra, notice(error.message, "error")),
+  );
+}

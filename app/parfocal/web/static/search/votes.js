@@ -1,0 +1,59 @@
+// What the hits say together, and what to bear in mind about it.
+
+import { archive } from "../lib/api.js";
+import { h } from "../lib/dom.js";
+import { percent, words } from "../lib/format.js";
+import { notice } from "../lib/parts.js";
+
+const COLOURS = 5;
+const LISTED = 4;
+
+/** The class that colours a diagnosis alike in the bar and on the cards. */
+export function voteColour(reply, diagnosis) {
+  const place = reply.votes.findIndex((vote) => vote.diagnosis === diagnosis);
+  return place < 0 ? "" : `.vote-${Math.min(place, COLOURS - 1)}`;
+}
+
+export function votes(reply) {
+  if (!reply.votes.length) return h("p.muted", "None of these slides has a final diagnosis, so there are no votes.");
+  // Patch by patch, a patient votes at each magnification.
+  const noun = reply.method === "multi" && reply.magnifications.length > 1 ? "vote" : "patient";
+  const tally = (count) => `${count} of ${reply.voters} ${noun}${reply.voters > 1 ? "s" : ""}`;
+  const share = ({ diagnosis, count }) =>
+    h(`span${voteColour(reply, diagnosis)}`, { title: `${diagnosis}: ${tally(count)}`, style: { flexGrow: count } });
+  const line = (colour, text, count) =>
+    h("li", h(`span.dot${colour}`), h("span.clip.grow", { title: text }, text), h("span.number", tally(count)));
+  const rest = reply.votes.slice(LISTED);
+  const others = rest.length > 1 ? `${rest.length} other diagnoses` : rest[0]?.diagnosis;
+  return h(
+    "div.votes",
+    h("div.vote-bar", { "aria-hidden": true }, reply.votes.map(share)),
+    h(
+      "ul",
+      reply.votes.slice(0, LISTED).map(({ diagnosis, count }) => line(voteColour(reply, diagnosis), diagnosis, count)),
+      others && line(`.vote-${LISTED}`, others, rest.reduce((sum, { count }) => sum + count, 0)),
+    ),
+    reply.agreement && h("p.muted.small", reply.agreement.sentence),
+  );
+}
+
+function coverageText(magnifications) {
+  const known = magnifications.filter((each) => each in archive.coverage);
+  const shares = known.map((each) => `${percent(archive.coverage[each])} at ${each}×`).join(", ");
+  return shares && ` Share of the archive's tissue that is indexed: ${shares}.`;
+}
+
+export function remarks(reply) {
+  const warning = (code) => {
+    const text = archive.warnings[code] ?? words(code);
+    if (code === "sampled_patches") return h("p.muted.small", text, coverageText(reply.magnifications));
+    return notice(text, code === "nothing_close" ? "warning" : "info");
+  };
+  const chosen = reply.magnifications.map((each) => `${each}×`).join(" + ");
+  const weights = Object.entries(reply.vote_weights ?? {}).map(([each, weight]) => `${each}× ${+weight.toFixed(2)}`);
+  return [
+    reply.warnings.map(warning),
+    reply.recommended_for && h("p.muted.small", `Searched at ${chosen}, as recommended for ${reply.recommended_for}.`),
+    weights.length > 0 && h("p.muted.small", `Votes are weighted: ${weights.join(", ")}.`),
+  ];
+}

@@ -1,0 +1,202 @@
+// A slide under the microscope: OpenSeadragon, measured in level-0 pixels and objective magnifications.
+
+import { apiUrl, request } from "../lib/api.js";
+import { fill, h, icon, script } from "../lib/dom.js";
+import { length } from "../lib/format.js";
+import { menu, notice, toggle } from "../lib/parts.js";
+
+export const OBJECTIVES = [2.5, 5, 10, 20, 40];
+const MPP_AT_1X = 10;
+const SCALE_BAR_PX = 140;
+
+let library;
+
+async function tileSource(slide) {
+  const response = await request(apiUrl(`/slides/${slide.id}/image.dzi`));
+  const image = new DOMParser().parseFromString(await response.text(), "application/xml").documentElement;
+  const v = response.headers.get("ETag").match(/\w{8,}/)[0];
+  return {
+    width: slide.width,
+    height: slide.height,
+    tileSize: Number(image.getAttribute("TileSize")),
+    tileOverlap: 0,
+    getTileUrl: (level, column, row) => apiUrl(`/slides/${slide.id}/image_files/${level}/${column}_${row}.jpeg`, { v }),
+  };
+}
+
+/** `stage` must be in the document. */
+export async function openViewer(stage, slide) {
+  library ??= script("/static/vendor/openseadragon/openseadragon.min.js");
+  const [source] = await Promise.all([tileSource(slide), library]);
+  const viewer = new Viewer(stage, slide, source);
+  await new Promise((opened) => viewer.dragon.addOnceHandler("open", opened));
+  viewer.fit(true);
+  return viewer;
+}
+
+class Viewer {
+  #layers = new Map();
+  #choices = h("div");
+
+  constructor(stage, slide, source) {
+    this.slide = slide;
+    this.drawing = h("g");
+    this.overlays = menu([icon("layers"), "Overlays"], this.#choices);
+    this.overlays.hidden = true;
+    this.tools = h("div.row");
+    this.objectives = OBJECTIVES.map((power) => toggle(`${power}×`, false, () => this.zoomTo(power)));
+    this.scaleBar = h("div.scale-bar");
+    this.fault = h("div.stage-note");
+    const fit = h("button", { type: "button", onclick: () => this.fit() }, "Fit");
+    const [surface, overview] = [h("div.surface"), h("div.overview-map")];
+    const toolbar = h("div.toolbar", h("div.segments", fit, this.objectives), this.tools);
+    this.tools.append(this.overlays);
+    fill(stage, surface, toolbar, h("div.overview", overview), this.scaleBar, this.fault);
+
+    this.dragon = OpenSeadragon({
+      element: surface,
+      tileSources: [source],
+      drawer: "canvas",
+      showNavigationControl: false,
+      showNavigator: true,
+      navigatorElement: overview,
+      navigatorAutoFade: false,
+      navigatorDisplayRegionColor: "var(--mark)",
+      navigatorBackground: "white",
+      animationTime: matchMedia("(prefers-reduced-motion)").matches ? 0 : 0.35,
+      zoomPerScroll: 1.35,
+      minZoomImageRatio: 0.1,
+      maxZoomPixelRatio: Math.max(8 * slide.mpp, 2) * devicePixelRatio,
+      visibilityRatio: 0.1,
+      preserveImageSizeOnResize: true,
+      tileRetryMax: 1,
+      gestureSettingsMouse: { clickToZoom: false, dblClickToZoom: true },
+    });
+    this.dragon.canvas.append(h("svg.drawing", this.drawing));
+    this.dragon.canvas.setAttribute("aria-label", `${slide.name}. Arrow keys pan; plus and minus zoom.`);
+    this.dragon.addHandler("viewport-change", () => this.#redraw());
+    this.dragon.addHandler("after-resize", () => this.#redraw());
+    // Its own letter keys would rotate and flip the slide.
+    this.dragon.addHandler("canvas-key", (event) => {
+      event.preventDefaultAction = /^[a-z0]$/i.test(event.originalEvent.key);
+    });
+    this.dragon.addHandler("tile-load-failed", () => {
+      fill(this.fault, notice("Part of the slide could not be read. Check its file's share, then reload.", "error"));
+    });
+  }
+
+  /** The centre in level-0 pixels and the magnification: where the view is going, or where it is `now`. */
+  view(now = false) {
+    const { viewport } = this.dragon;
+    const { x, y } = viewport.getCenter(now).times(this.slide.width);
+    return { x, y, magnification: viewport.getZoom(now) * this.#magnificationAtUnitZoom() };
+  }
+
+  setView({ x, y, magnification }, immediately = false) {
+    const { viewport } = this.dragon;
+    viewport.zoomTo(magnification / this.#magnificationAtUnitZoom(), null, immediately);
+    viewport.panTo(new OpenSeadragon.Point(x, y).divide(this.slide.width), immediately);
+    if (immediately) this.#redraw();
+  }
+
+  zoomTo(magnification) {
+    this.setView({ ...this.view(), magnification });
+  }
+
+  /** The view in which a box takes up `share` of the stage. */
+  viewOf({ x, y, width, height }, share) {
+    const size = this.dragon.viewport.getContainerSize();
+    const screenPxPerPx = share * Math.min(size.x / width, size.y / height);
+    return { x: x + width / 2, y: y + height / 2, magnification: (screenPxPerPx * MPP_AT_1X) / this.slide.mpp };
+  }
+
+  goTo(box, immediately = false) {
+    this.setView(this.viewOf(box, 0.45), immediately);
+  }
+
+  fit(immediately = false) {
+    const { quality, width, height } = this.slide;
+    this.setView(this.viewOf(quality.box ?? { x: 0, y: 0, width, height }, 0.96), immediately);
+  }
+
+  /** The level-0 pixel at a position on the stage, or the nearest that is on the slide. */
+  pointAt(position) {
+    const { x, y } = this.dragon.viewport.pointFromPixel(position, true).times(this.slide.width);
+    const within = (value, most) => Math.round(Math.min(Math.max(value, 0), most));
+    return { x: within(x, this.slide.width), y: within(y, this.slide.height) };
+  }
+
+  onRest(listener) {
+    let timer;
+    this.dragon.addHandler("viewport-change", () => {
+      clearTimeout(timer);
+      timer = setTimeout(listener, 250);
+    });
+  }
+
+  /** SVG in level-0 pixels. With a label, it is listed under Overlays. `load` supplies it when it is first shown. */
+  addLayer(label, { shown = true, load } = {}) {
+    const group = h("g");
+    const box = h("input", { type: "checkbox", onchange: () => layer.show(box.checked) });
+    const layer = {
+      isShown: () => box.checked,
+      set: (...nodes) => fill(group, nodes),
+      show: async (visible) => {
+        box.checked = visible;
+        group.style.display = visible ? "" : "none";
+        if (visible && load && !group.firstChild) layer.set(await load());
+      },
+    };
+    if (label) {
+      this.#choices.append(h("label.choice", box, label));
+      this.#layers.set(layer, shown || Boolean(load));
+      this.overlays.hidden = false;
+    }
+    this.drawing[label ? "prepend" : "append"](group);
+    layer.show(shown);
+    return layer;
+  }
+
+  /** Hides the overlays, or brings back those that were last shown. */
+  toggleOverlays() {
+    const layers = [...this.#layers.keys()];
+    const anyShown = layers.some((layer) => layer.isShown());
+    for (const layer of layers) {
+      if (anyShown) this.#layers.set(layer, layer.isShown());
+      layer.show(!anyShown && this.#layers.get(layer));
+    }
+  }
+
+  #magnificationAtUnitZoom() {
+    return (this.dragon.viewport.getContainerSize().x / this.slide.width) * (MPP_AT_1X / this.slide.mpp);
+  }
+
+  #redraw() {
+    const { x, y, magnification } = this.view(true);
+    const size = this.dragon.viewport.getContainerSize();
+    const screenMpp = MPP_AT_1X / magnification;
+    const scale = this.slide.mpp / screenMpp;
+    this.drawing.setAttribute("transform", `translate(${size.x / 2 - x * scale} ${size.y / 2 - y * scale}) scale(${scale})`);
+
+    const decade = 10 ** Math.floor(Math.log10(SCALE_BAR_PX * screenMpp));
+    const micrometres = [5, 2, 1].map((step) => step * decade).find((each) => each <= SCALE_BAR_PX * screenMpp);
+    const bar = h("span.bar", { style: { width: `${micrometres / screenMpp}px` } });
+    fill(this.scaleBar, bar, length(micrometres), h("span.power", `${Number(magnification.toPrecision(2))}×`));
+    this.objectives.forEach((button, place) => {
+      button.ariaPressed = Math.abs(magnification / OBJECTIVES[place] - 1) < 0.02;
+    });
+  }
+}
+
+export const viewText = ({ x, y, magnification }) => `${Math.round(x)},${Math.round(y)},${+magnification.toPrecision(4)}`;
+
+export function parseView(text) {
+  const [x, y, magnification] = (text ?? "").split(",").map(Number);
+  return [x, y, magnification].every(Number.isFinite) && magnification > 0 ? { x, y, magnification } : null;
+}
+
+/** The keys that every viewer answers to. `current` gives the viewer that they act on. */
+export function viewerKeys(current) {
+  const objectives = OBJECTIVES.map((power, place) => [place + 1, () => current().zoomTo(power)]);
+  return { ...Object.fromEntries(objectives), 0: () => current().fit(), a: () => current().toggleOverlays() };
+}

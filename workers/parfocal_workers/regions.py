@@ -1,0 +1,155 @@
+"""Embedding regions: as queries on the interactive lane, and as additions to the region index."""
+
+import math
+from collections.abc import Callable
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+from sqlalchemy import delete, select
+from sqlalchemy.orm import Session
+
+from parfocal.archive.bags import Bags
+from parfocal.archive.handle import Archive
+from parfocal.archive.marks import INDEX_REGION_JOB, is_current
+from parfocal.archive.packing import by_magnification, pack, unpack
+from parfocal.archive.readers import SlideSource
+from parfocal.archive.recipes import recipe_for_indexing, stored_recipe
+from parfocal.db.base import Json
+from parfocal.db.changes import record_changes
+from parfocal.db.database import BATCH_ROWS, state_of
+from parfocal.db.tables.jobs import Job
+from parfocal.db.tables.marks import MarkedBag
+from parfocal.db.tables.slides import Slide
+from parfocal.errors import Unavailable
+from parfocal.jobs.leases import Lease
+from parfocal.jobs.queue import Priority, enqueue
+from parfocal.slides import reader
+from parfocal.slides.patches import read_patch
+from parfocal.slides.plan import Plan, patch_sizes
+from parfocal.slides.pyramid import TileCache
+from parfocal.slides.regions import plan_region
+from parfocal_models.encoders import load_encoders
+from parfocal_models.recipes import Recipe
+from parfocal_workers.pipeline import Stopwatch, embed_plan
+from parfocal_workers.watchdog import watchdog
+
+_EVERY_PATCH = 64 * 64
+
+
+def embed_query(archive: Archive, lease: Lease) -> None:
+    """The patches come with the question, or else are read from the region that it names."""
+    with archive.read() as session:
+        recipe = stored_recipe(session, lease.payload["recipe_key"])
+    encoders = load_encoders(recipe)
+    plan: Plan = {}
+    if lease.attachment:
+        pixels = by_magnification(unpack(lease.attachment)["pixels"])
+    else:
+        with watchdog(archive.settings.interactive_seconds):
+            plan, pixels = read_region(lease.payload, recipe.sampling.patch_px)
+    features = {each: encoders[each].embed(patches) for each, patches in pixels.items()}
+    with lease.write() as session:
+        lease.succeed(session, attachment=pack({"features": features, "positions": plan}))
+
+
+def read_region(question: Json, patch_px: int) -> tuple[Plan, dict[int, NDArray[np.uint8]]]:
+    source, tiles = question["source"], TileCache()
+    with reader.open_slide(Path(source["path"]), mpp=source["mpp"], fallback_mpp=source["fallback_mpp"]) as slide:
+        plan = plan_region(slide, **question["region"], magnifications=question["magnifications"], patch_px=patch_px)
+        return plan, {
+            each: np.stack([read_patch(slide, x, y, size, patch_px, tiles) for x, y, size in rows.tolist()])
+            for each, rows in plan.items()
+        }
+
+
+def index_region(archive: Archive, lease: Lease) -> None:
+    """Adds the payload's region, if it has one, and embeds again any marked patches that are out of date."""
+    recipe = recipe_for_indexing(archive)
+    load_encoders(recipe)
+    with archive.read() as session:
+        slide = session.get_one(Slide, lease.slide_key)
+        source = SlideSource.of(session, archive.settings, slide)
+        # What was marked on a file that has since been replaced means nothing on the new one.
+        outdated = select(MarkedBag).join(Slide).where(Slide.key == slide.key, ~is_current(recipe.key))
+        earlier = session.scalars(outdated.where(MarkedBag.fingerprint == slide.fingerprint)).all()
+    with (
+        watchdog(archive.settings.stall_seconds) as still_alive,
+        reader.open_slide(source.path, mpp=source.mpp, fallback_mpp=source.fallback_mpp) as opened,
+    ):
+        plan = _resized(opened, {bag.magnification: _rows(bag.positions) for bag in earlier}, recipe)
+        if region := lease.payload.get("region"):
+            sizes = {"magnifications": recipe.encoders, "patch_px": recipe.sampling.patch_px, "most": _EVERY_PATCH}
+            for each, rows in plan_region(opened, **region, **sizes).items():
+                plan[each] = np.concatenate([plan.get(each, rows[:0]), rows])
+        bags = embed_plan(opened, plan, recipe, _both(still_alive, lease.report), Stopwatch())
+    with lease.write() as session:
+        now = session.get_one(Slide, slide.key)
+        if (now.fingerprint, now.mpp, state_of(session).recipe_key) != (slide.fingerprint, opened.mpp, recipe.key):
+            raise Unavailable("slide_changed", "The slide or the recipe changed meanwhile. Retry once it is ready.")
+        lease.succeed(session, {"patches": _store(session, now, recipe.key, bags)})
+
+
+def refresh_marks(archive: Archive) -> None:
+    """Marked patches follow a change of recipe or of scale."""
+    with archive.read() as session:
+        pending = select(Job.key).where(
+            Job.slide_key == Slide.key, Job.kind == INDEX_REGION_JOB, Job.status.in_(("queued", "running", "failed"))
+        )
+        outdated = select(Slide.key).join(MarkedBag).where(~is_current(state_of(session).recipe_key))
+        ready = outdated.where(Slide.status == "ready", ~pending.where(Job.subject.is_not(None)).exists())
+        keys = session.scalars(ready.distinct().limit(BATCH_ROWS)).all()
+    for key in keys:
+        with archive.write() as session:
+            enqueue(session, INDEX_REGION_JOB, priority=Priority.BACKLOG, subject=f"marks:{key}", slide_key=key)
+
+
+def _both(still_alive: Callable[[], None], report: Callable[[float], None]) -> Callable[[float], None]:
+    def advance(share: float) -> None:
+        still_alive()
+        report(share)
+
+    return advance
+
+
+def _rows(positions: bytes) -> NDArray[np.int32]:
+    return np.frombuffer(positions, "<i4").reshape(-1, 3)
+
+
+def _resized(slide: reader.Slide, plan: Plan, recipe: Recipe) -> Plan:
+    """Patches with the same centres, at the size that this recipe and scale give them."""
+    resized = {}
+    for each, size in patch_sizes(slide, list(recipe.encoders), recipe.sampling.patch_px).items():
+        room = slide.width - size, slide.height - math.ceil(size * slide.aspect)
+        if each in plan and min(room) >= 0:
+            corners = (plan[each][:, :2] + (plan[each][:, 2:] - size) // 2).clip(0, room)
+            resized[each] = np.column_stack([corners, np.full(len(corners), size)]).astype(np.int32)
+    return resized
+
+
+def _store(session: Session, slide: Slide, recipe_key: str, bags: Bags) -> dict[int, int]:
+    """Appends the patches that are not already indexed, and counts them."""
+    current = select(MarkedBag.magnification).join(Slide).where(Slide.key == slide.key, is_current(recipe_key))
+    kept = session.scalars(current).all()
+    session.execute(delete(MarkedBag).where(MarkedBag.slide_key == slide.key, MarkedBag.magnification.not_in(kept)))
+    added = {}
+    for each, bag in bags.items():
+        assert bag.positions is not None
+        row = session.get(MarkedBag, (slide.key, each))
+        known = set(_cells(_rows(row.positions if row else b"")))
+        new = [place for place, cell in enumerate(_cells(bag.positions)) if cell not in known]
+        if row is None:
+            row = MarkedBag(slide_key=slide.key, magnification=each, count=0, positions=b"", features=b"")
+            row.recipe_key, row.fingerprint, row.mpp = recipe_key, slide.fingerprint or "", slide.mpp or 0
+            session.add(row)
+        row.count += len(new)
+        row.positions += bag.positions[new].astype("<i4").tobytes()
+        row.features += bag.features[new].astype("<f2").tobytes()
+        added[each] = len(new)
+    record_changes(session, [slide.key])
+    return added
+
+
+def _cells(positions: NDArray[np.int32]) -> list[tuple[int, int]]:
+    """Patches less than half their side apart count as one, so that marking a region twice adds nothing."""
+    return [(2 * x // size, 2 * y // size) for x, y, size in positions.tolist()]
