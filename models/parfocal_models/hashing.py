@@ -17,7 +17,8 @@ DEFAULT_METHOD: HashMethod = "itq"
 
 # With fewer patches than this, principal axes describe the sample and not the tissue that comes next.
 _ROWS_TO_LEARN = 4 * BITS
-_WHITENING_POWER = -0.25
+_WHITENING_POWER = -0.3
+_VARIANCE_KEPT, _FEWEST_AXES = 0.9, 32
 _ITERATIONS = 50
 _SNRQ_AXES, _SNRQ_ALPHA, _SNRQ_BETA = 512, 3.0, 0.01
 
@@ -89,7 +90,9 @@ def snrq(points: Matrix, random: np.random.Generator, iterations: int = _ITERATI
 def _whitened_axes(centred: Matrix, most: int) -> Matrix:
     """Leading principal axes, evened out part of the way so that stain and scanner do not take most of the bits."""
     variances, axes = np.linalg.eigh(centred.T @ centred)
-    leading = np.flatnonzero(variances > variances[-1] * 1e-6)[::-1][:most]
+    # Two bits on a strong axis tell neighbours apart better than one on a weak axis.
+    needed = 1 + int(np.searchsorted(np.cumsum(variances[::-1]), _VARIANCE_KEPT * variances.sum()))
+    leading = np.flatnonzero(variances > variances[-1] * 1e-6)[::-1][: min(max(needed, _FEWEST_AXES), most)]
     return axes[:, leading] * (variances[leading] / variances[-1]) ** _WHITENING_POWER
 
 

@@ -6,7 +6,7 @@ give the same rows. FAISS is imported on first use, which keeps the command line
 
 import logging
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from functools import cache, cached_property
 from typing import Any
 
@@ -14,10 +14,17 @@ import numpy as np
 from numpy.typing import NDArray
 
 from parfocal.search.columns import Rows
+from parfocal.search.threads import side_by_side, thread_count
 
 Bytes = NDArray[np.uint8]
 
+Found = tuple[NDArray[Any], Rows]
+"""Distances and rows, nearest first, for each query."""
+
 GPU_MOST_NEIGHBOURS = 2048
+_GPU_SHARD_VECTORS = 1 << 16
+"""Shards let a search go deeper than a GPU index allows."""
+_PATCHES_PER_THREAD = 1 << 20
 
 _log = logging.getLogger(__name__)
 _gpu_lock = threading.Lock()  # GPU indexes are unsafe even for concurrent reads.
@@ -37,6 +44,9 @@ class ByteVectors:
         self._serialised = serialised
         self._gpu = _GpuCopy()
 
+    def __len__(self) -> int:
+        return int(self._index.ntotal)
+
     @staticmethod
     def serialise(vectors: Bytes) -> Bytes:
         faiss = _faiss()
@@ -48,10 +58,11 @@ class ByteVectors:
         """Up to `count` of the allowed rows, of which there must be more than that."""
         point = query.astype(np.float32)
         # A GPU index takes no filter, so it is asked for all it can give, and the CPU steps in if that is too few.
-        if found := self._gpu.search(point, self._upload):
-            distances, rows = (part[0][allowed[found[1][0]] & (found[1][0] >= 0)] for part in found)
+        if shards := self._gpu.search(point, self._upload):
+            distances, rows = _within_reach(shards, 0)
+            distances, rows = distances[allowed[rows]], rows[allowed[rows]]
             if len(rows) > count:
-                return np.asarray(rows[distances < distances[count]])
+                return np.asarray(rows[distances < np.partition(distances, count)[count]])
         faiss = _faiss()
         bitmap = np.packbits(allowed, bitorder="little")
         selector = faiss.IDSelectorBitmap(bitmap)
@@ -63,10 +74,11 @@ class ByteVectors:
         faiss = _faiss()
         return faiss.read_index(faiss.ZeroCopyIOReader(faiss.swig_ptr(self._serialised), len(self._serialised)))
 
-    def _upload(self, resources: Any) -> Any:
-        index = _faiss().GpuIndexFlatL2(resources, self._index.d)
-        index.add(self._index.reconstruct_n(0, self._index.ntotal))
-        return index
+    def _upload(self, resources: Any) -> Iterator[Any]:
+        for first in range(0, len(self), _GPU_SHARD_VECTORS):
+            shard = _faiss().GpuIndexFlatL2(resources, self._index.d)
+            shard.add(self._index.reconstruct_n(first, min(_GPU_SHARD_VECTORS, len(self) - first)))
+            yield shard
 
 
 class BinaryCodes:
@@ -77,38 +89,58 @@ class BinaryCodes:
         self._gpu = _GpuCopy()
 
     def nearest(self, queries: Bytes) -> list[Rows]:
-        """For each query, all the patches within some distance of it: as many as a GPU returns, at most."""
-        found = self._gpu.search(queries, self._upload)
-        found = found or _faiss().knn_hamming(queries, self._codes, GPU_MOST_NEIGHBOURS)
-        return [patches[distances < distances[-1]] for distances, patches in zip(*found, strict=True)]
+        """For each query, all the patches within some distance of it: a thousand or two."""
+        shards = self._gpu.search(queries, self._upload) or self._scan(queries)
+        return [_within_reach(shards, query)[1] for query in range(len(queries))]
 
-    def _upload(self, resources: Any) -> Any:
+    def _scan(self, queries: Bytes) -> list[Found]:
+        parts = min(thread_count(), 1 + len(self._codes) // _PATCHES_PER_THREAD)
+        size = -(-len(self._codes) // parts)
+
+        def scan(first: int) -> Found:
+            codes = self._codes[first : first + size]
+            return _shifted(_faiss().knn_hamming(queries, codes, GPU_MOST_NEIGHBOURS // parts), first)
+
+        return side_by_side(scan, range(0, len(self._codes), size))
+
+    def _upload(self, resources: Any) -> Iterator[Any]:
         index = _faiss().GpuIndexBinaryFlat(resources, 8 * self._codes.shape[1])
         index.add(self._codes)
-        return index
+        yield index
 
 
 class _GpuCopy:
-    """Uploaded at the first search. Without a GPU, or once it has failed, every search gives None."""
+    """Uploaded at the first search. Without a GPU, or once it has failed, a search gives no shards."""
 
     def __init__(self) -> None:
-        self._failed = False
-        self._index: Any = None
+        self._shards: list[Any] | None = None
 
-    def search(self, queries: NDArray[Any], upload: Callable[[Any], Any]) -> tuple[NDArray[Any], Rows] | None:
+    def search(self, queries: NDArray[Any], upload: Callable[[Any], Iterator[Any]]) -> list[Found]:
         if not _faiss().get_num_gpus():
-            return None
+            return []
         with _gpu_lock:
-            if self._failed:
-                return None
             try:
-                self._index = self._index or upload(_gpu_resources())
-                distances, rows = self._index.search(queries, GPU_MOST_NEIGHBOURS)
+                if self._shards is None:
+                    self._shards = list(upload(_gpu_resources()))
+                firsts = np.cumsum([0, *(shard.ntotal for shard in self._shards)])
+                found = [shard.search(queries, GPU_MOST_NEIGHBOURS) for shard in self._shards]
+                return list(map(_shifted, found, firsts))
             except RuntimeError:
                 _log.warning("FAISS could not use the GPU for an index, which is searched on the CPU.", exc_info=True)
-                self._failed, self._index = True, None
-                return None
-            return distances, rows
+                self._shards = []
+                return []
+
+
+def _shifted(found: Found, first: int) -> Found:
+    distances, rows = found
+    return np.where(rows < 0, np.inf, distances), rows + first  # FAISS pads a short list with row -1.
+
+
+def _within_reach(shards: Sequence[Found], query: int) -> Found:
+    """What the shards found nearer than any of their lists ends. No row that near can have been missed."""
+    distances, rows = (np.stack([part[query] for part in parts]) for parts in zip(*shards, strict=True))
+    near = distances < distances[:, -1].min()
+    return distances[near], rows[near]
 
 
 @cache

@@ -20,6 +20,8 @@ Words = NDArray[np.uint64]
 _BITS = 128
 _PATCH_BITS = 32
 _LANES = 16
+_ROWS_AHEAD, _WORDS_PER_CACHE_LINE = 2, 8
+_CLUSTERING_ROUNDS = 3
 
 
 def median_of_mins(query: Codes, codes: Codes, starts: Rows, rows: Rows) -> NDArray[np.float64]:
@@ -37,11 +39,11 @@ def nearest_patches(query: Codes, codes: Codes, starts: Rows, rows: Rows) -> tup
     return packed >> _PATCH_BITS, packed & ((1 << _PATCH_BITS) - 1)
 
 
-def mean_codes(codes: Codes, starts: Rows, rows: Rows) -> NDArray[np.float32]:
-    """Each row's mean code, with bits as +1 and -1, at unit length."""
-    sums = np.zeros((len(rows), _BITS), np.int64)
-    _sum_codes(_words(codes), starts, rows, sums)
-    return np.asarray(sums / np.maximum(np.linalg.norm(sums, axis=1, keepdims=True), 1), np.float32)
+def tissue_sums(codes: Codes, starts: Rows, rows: Rows) -> NDArray[np.int32]:
+    """Splits each row's codes into two clusters, and sums each cluster with bits as +1 and -1: (rows, 2, 128)."""
+    sums = np.empty((len(rows), 2, _BITS), np.int32)
+    _tissue_sums(_words(codes), starts, rows, sums)
+    return sums
 
 
 def _words(codes: Codes) -> Words:
@@ -53,6 +55,19 @@ def _words(codes: Codes) -> Words:
 @intrinsic  # type: ignore[untyped-decorator]
 def _popcount(_typing: Any, _word: Any) -> Any:
     return types.int64(types.uint64), lambda _context, builder, _signature, arguments: builder.ctpop(arguments[0])
+
+
+@intrinsic  # type: ignore[untyped-decorator]
+def _prefetch(_typing: Any, words: Any, position: Any) -> Any:
+    def generate(context: Any, builder: Any, _signature: Any, arguments: Any) -> None:
+        address = builder.gep(context.make_array(words)(context, builder, arguments[0]).data, arguments[1:])
+        flag = ir.IntType(32)
+        kind = ir.FunctionType(ir.VoidType(), [address.type, flag, flag, flag])
+        for_reading, keep_near, data = flag(0), flag(3), flag(1)
+        prefetch = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+        builder.call(prefetch, [address, for_reading, keep_near, data])
+
+    return types.void(words, position), generate
 
 
 @intrinsic  # type: ignore[untyped-decorator]
@@ -95,6 +110,10 @@ def _median_of_mins(
 ) -> None:
     least = np.empty(len(blocks) // 2, np.int64)
     for place, row in enumerate(rows):
+        # Candidates lie far apart, where the processor cannot guess what to fetch next.
+        coming = rows[min(place + _ROWS_AHEAD, len(rows) - 1)]
+        for position in range(2 * starts[coming], 2 * starts[coming + 1], _WORDS_PER_CACHE_LINE):
+            _prefetch(words, position)
         bag = words[2 * starts[row] : 2 * starts[row + 1]]
         if len(bag) == 0:
             medians[place] = np.nan
@@ -130,9 +149,35 @@ def _nearest_patches(query: Words, words: Words, starts: Rows, rows: Rows, packe
 
 
 @njit(cache=True, nogil=True)  # type: ignore[untyped-decorator]
-def _sum_codes(words: Words, starts: Rows, rows: Rows, sums: Rows) -> None:
+def _tissue_sums(words: Words, starts: Rows, rows: Rows, sums: NDArray[np.int32]) -> None:
     for place, row in enumerate(rows):
-        for position in range(2 * starts[row], 2 * starts[row + 1]):
-            word, half = np.int64(words[position]), sums[place, 64 * (position % 2) :]
+        bag = words[2 * starts[row] : 2 * starts[row + 1]].reshape(-1, 2)
+        centres = np.zeros((2, 2), np.uint64)
+        _sum_by_centre(bag, centres, sums[place])
+        for cluster in (1, 0):
+            furthest = np.argmax(np.array([_distance(code, centres[1 - cluster]) for code in bag]))
+            centres[cluster] = bag[furthest]
+        for _ in range(_CLUSTERING_ROUNDS):
+            _sum_by_centre(bag, centres, sums[place])
+
+
+@njit(cache=True, nogil=True)  # type: ignore[untyped-decorator]
+def _sum_by_centre(bag: Words, centres: Words, sums: NDArray[np.int32]) -> None:
+    """One round of k-means on bits: each code joins the nearer centre, and each centre becomes its codes' majority."""
+    sums[:] = 0
+    for code in bag:
+        total = sums[int(_distance(code, centres[1]) < _distance(code, centres[0]))]
+        for half in range(2):
+            word, part = np.int64(code[half]), total[64 * half :]
             for bit in range(64):
-                half[bit] += 2 * (word >> bit & 1) - 1
+                part[bit] += 2 * (word >> bit & 1) - 1
+    for cluster, half in np.ndindex(2, 2):
+        majority = 0
+        for bit in range(64):
+            majority |= int(sums[cluster, 64 * half + bit] > 0) << bit
+        centres[cluster, half] = majority
+
+
+@njit(cache=True, nogil=True, inline="always")  # type: ignore[untyped-decorator]
+def _distance(one: Words, other: Words) -> Any:
+    return _popcount(one[0] ^ other[0]) + _popcount(one[1] ^ other[1])

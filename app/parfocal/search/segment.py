@@ -57,7 +57,7 @@ class Segment:
 
     def labels(self, row: int) -> Labels:
         starts = self.starts[LABELS]
-        labels: Labels = json.loads(self.columns[LABELS][starts[row] : starts[row + 1]].tobytes())
+        labels: Labels = json.loads(self.columns[LABELS][starts[row] : starts[row + 1]].tobytes().decode())
         return labels
 
     def within(self, scope: Scope) -> Mask:

@@ -1,7 +1,9 @@
 """Choosing which of a large segment's slides are worth an exact comparison. The scope is applied before choosing."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from itertools import combinations
+from math import isqrt
+from typing import NamedTuple
 
 import numpy as np
 
@@ -10,11 +12,23 @@ from parfocal.search.entries import GROUP
 from parfocal.search.faiss_scans import BinaryCodes, Bytes
 from parfocal.search.fusion import FUSION_DEPTH
 from parfocal.search.ranking import Comparison
+from parfocal.search.scans import exact_distances
 from parfocal.search.segment import Mask, Segment
 from parfocal.search.sketches import Sketch
+from parfocal.search.threads import side_by_side
 
-# Candidates for a list that is good to FUSION_DEPTH places. A mean code is a rougher guide than a vector's sketch.
-_CODE_CANDIDATES, _VECTOR_CANDIDATES = 1000, 300
+# Candidates for a list that is good to FUSION_DEPTH places. Mean codes are a rougher guide than a vector's sketch,
+# and the more slides there are, the more of them crowd in front.
+_VECTOR_CANDIDATES = 300
+_CODE_CANDIDATES_PER_ROOT_SLIDE = 12
+_LEADERS = 3 * FUSION_DEPTH // 2
+_TRIAL_PATCHES, _KEPT_BY_TRIAL = 32, 8 * FUSION_DEPTH
+
+
+class _Draw(NamedTuple):
+    space: Sequence[str]
+    among: Mask
+    candidates: int
 
 
 class Shortlists:
@@ -30,27 +44,44 @@ class Shortlists:
 
     def for_slide(self, comparison: Comparison, eligible: Mask, breadth: int) -> Mask:
         """The eligible slides likely to lead the list, or to lead any one magnification's."""
-        columns = list(comparison.columns)
-        count = breadth * (_CODE_CANDIDATES if comparison.method == "multi" else _VECTOR_CANDIDATES)
-        if not self._sketches or np.count_nonzero(eligible) <= 2 * count:
+        multi = comparison.method == "multi"
+        count = breadth * (_CODE_CANDIDATES_PER_ROOT_SLIDE * isqrt(len(eligible)) if multi else _VECTOR_CANDIDATES)
+        if not self._sketches or np.count_nonzero(eligible) <= max(count, breadth * _LEADERS):
             return eligible
-        has = self._segment.has
-        wanted = [([column], eligible & has(column), count) for column in columns]
+        columns, has = list(comparison.columns), self._segment.has
+        draws = [_Draw([column], eligible & has(column), count) for column in columns]
         if comparison.method == "single" and len(columns) > 1:
             # Each magnification's own list now only gives ranks. A slide competes in the space of those it has.
-            wanted = [(space, among, 3 * FUSION_DEPTH // 2) for space, among, _ in wanted]
+            draws = [draw._replace(candidates=_LEADERS) for draw in draws]
             for space in (space for size in range(len(columns)) for space in combinations(columns, size + 1)):
                 alike = [has(column) if column in space else ~has(column) for column in columns]
-                wanted.append((list(space), np.logical_and.reduce([eligible, *alike]), count))
+                if (among := np.logical_and.reduce([eligible, *alike])).any():
+                    draws.append(_Draw(space, among, count))
+
+        def drawn(draw: _Draw) -> Rows:
+            rows = self._candidates(draw, comparison.columns)
+            return self._leaders(rows, draw.space[0], comparison.columns[draw.space[0]], breadth) if multi else rows
+
         chosen = np.zeros_like(eligible)
-        for names, among, most in wanted:
-            if (sketch := self._sketches.get(frozenset(names))) and np.count_nonzero(among) > most:
-                rows = sketch.nearest(comparison.columns, most, among)
-                # So many ties that the sketch cannot tell the slides apart.
-                chosen[rows if len(rows) > most // 2 else among] = True
-            else:
-                chosen |= among
+        chosen[np.concatenate(side_by_side(drawn, draws))] = True
         return chosen
+
+    def _candidates(self, draw: _Draw, query: Columns) -> Rows:
+        sketch = self._sketches.get(frozenset(draw.space))
+        if sketch and np.count_nonzero(draw.among) > draw.candidates:
+            rows = sketch.nearest(query, draw.candidates, draw.among)
+            if len(rows) > draw.candidates // 4:  # Else so many tie that the sketch cannot tell them apart.
+                return rows
+        return np.flatnonzero(draw.among)
+
+    def _leaders(self, rows: Rows, column: str, codes: Bytes, breadth: int) -> Rows:
+        """Thins the candidates with some of the query's patches, then with all."""
+        trial = codes[np.linspace(0, len(codes) - 1, min(len(codes), _TRIAL_PATCHES), dtype=int)]
+        for query, count in (trial, breadth * _KEPT_BY_TRIAL), (codes, breadth * _LEADERS):
+            if len(rows) > count:
+                distances = exact_distances(self._segment, column, query, rows)
+                rows = rows[distances <= np.partition(distances, count)[count]]
+        return rows
 
     def for_patches(self, queries: Mapping[str, Bytes], eligible: Mask, slides: int, per_group: bool) -> Mask:
         """Eligible slides that include, for certain, the `slides` nearest to each query patch."""

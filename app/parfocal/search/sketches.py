@@ -1,7 +1,8 @@
 """Small stand-ins for slides, a byte to a dimension, whose distances follow the true ones well enough to shortlist.
 
-A space is one column, or several columns of medians that a search compares together. A column of codes is
-summarised by each slide's mean code.
+A space is one column, or several columns of medians that a search compares together. A column of codes gives
+each slide two stand-ins, the mean codes of its two main kinds of tissue: median-of-mins ignores whatever else a slide
+holds, and one mean over all of it misses the slides in which the query's tissue is the smaller part.
 """
 
 from collections.abc import Iterator, Mapping, Sequence
@@ -22,8 +23,9 @@ Space = frozenset[str]
 
 PREFIX = "sketch:"
 _SAMPLE_SLIDES = 4096
-_MOST_DIMENSIONS, _DIMENSION_STEP = 192, 32
-_VARIANCE_KEPT = 0.97
+_MOST_DIMENSIONS, _DIMENSION_STEP = 128, 32
+_VARIANCE_KEPT_OF_VECTORS, _VARIANCE_KEPT_OF_CODES = 0.99, 0.95
+_PULL_TO_WHOLE = 0.7
 
 
 @dataclass(frozen=True)
@@ -46,9 +48,11 @@ class Sketch:
         }
 
     def nearest(self, query: Columns, count: int, allowed: Mask) -> Rows:
-        first = np.zeros(1, np.int64)
-        parts = [_summaries(query[column], np.array([0, len(query[column])]), first) for column in self.columns]
-        return self.vectors.nearest(_quantised(np.hstack(parts) @ self.projection + self.offset), count, allowed)
+        """The slides of up to `count` stand-ins. More than that many slides must be allowed."""
+        point = np.hstack([_query_summary(query[column]) for column in self.columns]) @ self.projection + self.offset
+        each = len(self.vectors) // len(allowed)
+        rows = np.sort(self.vectors.nearest(_quantised(point), count, np.tile(allowed, each)) % len(allowed))
+        return rows[np.diff(rows, prepend=-1) > 0]
 
 
 def sketch_arrays(segment: Segment, scales: Mapping[int, float], fewest: int) -> Iterator[tuple[str, NDArray[Any]]]:
@@ -61,13 +65,13 @@ def sketch_arrays(segment: Segment, scales: Mapping[int, float], fewest: int) ->
         if len(members) < max(fewest, 1):
             continue
         projection, offset = _fit(segment, space, members, scales)
-        vectors = np.zeros((len(segment), len(offset)), np.uint8)
+        vectors = np.zeros((2 if space[0].startswith(CODES) else 1, len(segment), len(offset)), np.uint8)
         for rows in np.array_split(members, -(-len(members) // CHUNK_SLIDES)):
-            vectors[rows] = _quantised(np.hstack(_parts(segment, space, rows)) @ projection + offset)
+            vectors[:, rows] = _quantised(np.dstack(_parts(segment, space, rows)) @ projection + offset)
         name = PREFIX + "+".join(space)
         yield f"{name}:projection", projection
         yield f"{name}:offset", offset
-        yield name, ByteVectors.serialise(vectors)
+        yield name, ByteVectors.serialise(vectors.reshape(-1, len(offset)))
 
 
 def _parts(segment: Segment, space: Sequence[str], rows: Rows) -> list[Vectors]:
@@ -75,11 +79,24 @@ def _parts(segment: Segment, space: Sequence[str], rows: Rows) -> list[Vectors]:
 
 
 def _summaries(stored: NDArray[Any], starts: Rows, rows: Rows) -> Vectors:
+    """Indexed by stand-in, slide and dimension."""
     if stored.dtype != np.uint8:
-        return stored[starts[rows]]
-    from parfocal.search.hamming import mean_codes
+        return stored[None, starts[rows]]
+    from parfocal.search.hamming import tissue_sums
 
-    return mean_codes(stored, starts, rows)
+    sums = tissue_sums(stored, starts, rows).swapaxes(0, 1)
+    return _unit(_unit(sums) + _PULL_TO_WHOLE * _unit(sums.sum(axis=0)))
+
+
+def _query_summary(rows: NDArray[Any]) -> Vectors:
+    if rows.dtype != np.uint8:
+        return rows
+    return _unit(2 * np.unpackbits(rows, axis=1, bitorder="little").mean(axis=0, keepdims=True) - 1)
+
+
+def _unit(vectors: NDArray[Any]) -> Vectors:
+    lengths = np.linalg.norm(vectors, axis=-1, keepdims=True)
+    return np.asarray(vectors / np.where(lengths > 0, lengths, 1), np.float32)
 
 
 def _quantised(points: Vectors) -> Bytes:
@@ -91,11 +108,12 @@ def _fit(segment: Segment, space: Sequence[str], members: Rows, scales: Mapping[
     random = np.random.default_rng(0)
     parts = _parts(segment, space, np.sort(random.permutation(members)[:_SAMPLE_SLIDES]))
     factors = [scale_of(int(name.removeprefix(MEDIANS)), scales) if len(space) > 1 else 1 for name in space]
-    weights = np.repeat(np.array(factors, np.float32), [part.shape[1] for part in parts])
-    sample = np.hstack(parts)
+    weights = np.repeat(np.array(factors, np.float32), [part.shape[2] for part in parts])
+    sample = np.concatenate(np.dstack(parts))
     mean = sample.mean(axis=0)
     sample = (sample - mean) * weights
-    axes = _principal_axes(sample, random)
+    share = _VARIANCE_KEPT_OF_CODES if space[0].startswith(CODES) else _VARIANCE_KEPT_OF_VECTORS
+    axes = _principal_axes(sample, share, random)
     # A random rotation shares the variance out evenly, so that one step size suits every dimension.
     width = -(-axes.shape[1] // _DIMENSION_STEP) * _DIMENSION_STEP
     axes = axes @ np.linalg.qr(random.standard_normal((width, axes.shape[1]), np.float32))[0].T
@@ -104,13 +122,13 @@ def _fit(segment: Segment, space: Sequence[str], members: Rows, scales: Mapping[
     return projection, 128 - mean @ projection
 
 
-def _principal_axes(centred: Vectors, random: np.random.Generator) -> Vectors:
-    """As many leading axes as hold nearly all the variance, found by subspace iteration."""
+def _principal_axes(centred: Vectors, share: float, random: np.random.Generator) -> Vectors:
+    """As many leading axes as hold this share of the variance, within a limit, found by subspace iteration."""
     basis = random.standard_normal((centred.shape[1], _MOST_DIMENSIONS + _DIMENSION_STEP), np.float32)
     for _ in range(3):
         basis = np.linalg.qr(centred.T @ (centred @ basis))[0].astype(np.float32)
     points = centred @ basis
     variances, axes = np.linalg.eigh(points.T @ points)
-    needed = np.searchsorted(np.cumsum(variances[::-1]), _VARIANCE_KEPT * np.square(centred).sum())
+    needed = np.searchsorted(np.cumsum(variances[::-1]), share * np.square(centred).sum())
     kept = min((int(needed) // _DIMENSION_STEP + 1) * _DIMENSION_STEP, _MOST_DIMENSIONS)
     return np.asarray(basis @ axes[:, ::-1][:, :kept])

@@ -21,7 +21,7 @@ from parfocal.search.columns import Columns
 
 FILE_NAME = "index.snapshot"
 _PARTIAL = ".partial"
-_FORMAT = 1
+_FORMAT = 2
 _ALIGNMENT = 64
 _BLOCK_BYTES = 1 << 20
 _NUMBER = struct.Struct("<Q")
