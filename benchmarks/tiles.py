@@ -22,7 +22,7 @@ Tile = tuple[int, int, int]
 
 def views(zoom: DeepZoom, level: int, count: int) -> Iterator[Tile]:
     """The tiles of screens at seeded places on the tissue."""
-    side = -(-zoom.width // (zoom.tile_px * 2 ** (zoom.max_level - level)))
+    side = zoom.width // (zoom.tile_px * 2 ** (zoom.max_level - level))
     for centre in np.random.default_rng(level).uniform(0.3, 0.7, (count, 2)):
         left, top = (centre * side - np.divide(VIEW_TILES, 2)).astype(int).clip(0).tolist()
         for row in range(top, min(top + VIEW_TILES[1], side)):

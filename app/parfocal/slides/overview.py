@@ -73,6 +73,8 @@ def read_preview(slide: Slide, box: Box, width: int, height: int, most_pixels: i
     """`box` for a waiting user. Where no level is coarse enough, a sample of tiles stands for the rest."""
     window = slide.window(box, width, height)
     level = slide.levels[window.level]
+    if level.reductions == (1,):
+        most_pixels //= 4  # Other codecs are slower than JPEG, and cannot shrink as they decode.
     if window.width * window.height * window.reduction**2 <= most_pixels:
         try:
             return slide.read(box, width, height)
@@ -118,10 +120,7 @@ def _spans(span: tuple[int, int], origin: float, pitch: float) -> Iterator[tuple
 def _from_finer_level(slide: Slide, box: Box, block: Window) -> Pixels | None:
     if block.level == 0:
         return None
-    level = slide.levels[block.level - 1]
-    step = level.downsample * level.reductions[-1]
-    if step * 1.1 > slide.levels[block.level].downsample:
-        step = slide.levels[block.level].downsample / 2
+    step = slide.levels[block.level].downsample / 1.1
     try:
         return slide.read(box, math.ceil(box.width / step), math.ceil(box.height / step))
     except CorruptTile:

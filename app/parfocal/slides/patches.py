@@ -34,8 +34,12 @@ class PlannedPatch(NamedTuple):
     y: int
 
 
-def read_patch(slide: Slide, x: int, y: int, size: int, patch_px: int, cache: TileCache | None = None) -> Pixels:
-    """The one reading function that indexing and queries share. Raises CorruptTile."""
+def read_patch(slide: Slide, x: int, y: int, size: int, patch_px: int) -> Pixels:
+    """One patch, read as for indexing. Raises CorruptTile."""
+    return with_white_background(slide.read(_patch_box(slide, x, y, size, patch_px), patch_px, patch_px))
+
+
+def _patch_box(slide: Slide, x: int, y: int, size: int, patch_px: int) -> Box:
     box = Box(x, y, size, size * slide.aspect)
     whole = patch_px * 2 ** round(math.log2(size / patch_px))
     if slide.aspect == 1 and abs(size / whole - 1) <= _UNRESAMPLED_WITHIN and whole <= min(slide.width, slide.height):
@@ -44,7 +48,7 @@ def read_patch(slide: Slide, x: int, y: int, size: int, patch_px: int, cache: Ti
         left, top = min(max(x - margin, 0), slide.width - whole), min(max(y - margin, 0), slide.height - whole)
         if max(abs(left - x), abs(top - y)) <= abs(whole - size):
             box = Box(left, top, whole, whole)
-    return with_white_background(slide.read(box, patch_px, patch_px, cache))
+    return box
 
 
 def read_patches(
@@ -91,11 +95,13 @@ def _read_ahead(
     slide: Slide, groups: list[list[PlannedPatch]], patch_px: int, threads: int
 ) -> Iterator[tuple[PlannedPatch, Pixels]]:
     def read(group: list[PlannedPatch]) -> list[tuple[PlannedPatch, Pixels]]:
-        cache: TileCache = {}
-        found = []
-        for patch in group:
+        boxes = [_patch_box(slide, patch.x, patch.y, patch.size, patch_px) for patch in group]
+        cache, found = TileCache(), []
+        for window in (slide.window(box, patch_px, patch_px) for box in boxes):
+            cache.expect(window, slide.levels[window.level])
+        for patch, box in zip(group, boxes, strict=True):
             try:
-                found.append((patch, read_patch(slide, patch.x, patch.y, patch.size, patch_px, cache)))
+                found.append((patch, with_white_background(slide.read(box, patch_px, patch_px, cache))))
             except CorruptTile:
                 continue
         return found

@@ -61,7 +61,11 @@ def plan_patches(slide: Slide, tissue: Tissue, sampling: Sampling) -> Plan:
         )
     cells = {each: _cells(tissue, size, max(sizes.values()), pitch_px) for each, size in fitting.items()}
     counts = {each: _count(len(found.rows), sampling, each) for each, found in cells.items()}
-    plan = _concentric(tissue, cells, counts) if sampling.layout == "concentric" else _nested(cells, counts)
+    if sampling.layout == "concentric":
+        # Every centre gets a patch at every magnification, so the smallest budget limits them all.
+        plan = _concentric(tissue, cells, min(counts[max(cells)], *(sampling.budget[each] or 2**31 for each in cells)))
+    else:
+        plan = _nested(cells, counts)
     return {magnification: plan[magnification] for magnification in sorted(plan, reverse=True)}
 
 
@@ -88,12 +92,12 @@ def _cells(tissue: Tissue, size: int, coarsest_size: int, pitch_px: float) -> _C
         offsets = np.rint(parent * pitch_px * stretch) + np.rint(child * size * stretch)
         return np.asarray(origin + offsets[offsets + size * stretch <= extent], np.int32)
 
-    box = tissue.box
-    xs, ys = starts(box.x, box.width, 1), starts(box.y, box.height, tissue.aspect)
+    box, (left, top) = tissue.box, tissue.origin
+    xs, ys = starts(left, box.x + box.width - left, 1), starts(top, box.y + box.height - top, tissue.aspect)
     positions = np.indices((len(xs), len(ys))).reshape(2, -1).T
     rows = np.column_stack([xs[positions[:, 0]], ys[positions[:, 1]], np.full(len(positions), size, np.int32)])
     shares = tissue.share_of(rows)
-    if shares.max() < _ENOUGH_TISSUE / 4:
+    if shares.max(initial=0) < _ENOUGH_TISSUE / 4:
         return _Cells(np.array([[-1, -1]]), _densest_patch(tissue, size))
     # A needle core or a crumb may fill no cell by half.
     kept = np.flatnonzero(shares >= min(_ENOUGH_TISSUE, 0.7 * shares.max()))
@@ -139,7 +143,7 @@ def _turns(groups: _Indices) -> _Indices:
     return turns
 
 
-def _concentric(tissue: Tissue, cells: dict[int, _Cells], counts: dict[int, int]) -> Plan:
+def _concentric(tissue: Tissue, cells: dict[int, _Cells], count: int) -> Plan:
     """Row i has the same centre at every magnification that has an i-th row."""
     box, finest = tissue.box, max(cells)
 
@@ -153,10 +157,9 @@ def _concentric(tissue: Tissue, cells: dict[int, _Cells], counts: dict[int, int]
     sizes = {magnification: int(found.rows[0, 2]) for magnification, found in cells.items()}
     centres = cells[finest].rows
     room = sum(around(centres, size)[1].astype(int) for size in sizes.values())
-    centres = centres[np.argsort(np.negative(room), kind="stable")[: counts[finest]]]
+    centres = centres[np.argsort(np.negative(room), kind="stable")[:count]]
     plan = {}
     for magnification, size in sizes.items():
-        # Every centre gets its surroundings: the coarser budgets would leave some without.
         rows, fits = around(centres, size)
         plan[magnification] = rows[fits] if fits.any() else cells[magnification].rows[:1]
     return plan

@@ -1,6 +1,6 @@
 """What a slide file offers, whichever library decodes it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple, Protocol
 
 import numpy as np
@@ -10,10 +10,9 @@ from parfocal.errors import SlideError
 
 Pixels = NDArray[np.uint8]
 Mask = NDArray[np.bool_]
-TileCache = dict[tuple[int, int, int], tuple[int, Pixels]]
-"""(level, column, row) to (reduction, pixels): lets neighbouring reads in one thread decode a tile once."""
 
 WHITE = 255
+MOST_TILE_PIXELS = 8192 * 8192
 
 
 class CorruptTile(SlideError):
@@ -61,6 +60,24 @@ class Header:
     objective_power: float | None = None
     bounds: Box | None = None
     icc_profile: bytes | None = None
+
+
+@dataclass
+class TileCache:
+    """Lets neighbouring reads in one thread decode a tile once. Keys are (level, column, row)."""
+
+    decoded: dict[tuple[int, int, int], tuple[int, Pixels]] = field(default_factory=dict)
+    """The reduction and the pixels."""
+    rows_needed: dict[tuple[int, int, int], int] = field(default_factory=dict)
+
+    def expect(self, window: Window, level: Level) -> None:
+        """Announce a read, so that an earlier one decodes the tiles they share far enough down."""
+        left, top, width, height = (value * window.reduction for value in window[2:])
+        for row in range(top // level.tile_height, (top + height - 1) // level.tile_height + 1):
+            rows = min(top + height - row * level.tile_height, level.tile_height)
+            for column in range(left // level.tile_width, (left + width - 1) // level.tile_width + 1):
+                if self.rows_needed.get(key := (window.level, column, row), 0) < rows:
+                    self.rows_needed[key] = rows
 
 
 class Pyramid(Protocol):

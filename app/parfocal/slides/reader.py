@@ -1,7 +1,9 @@
 """Open a slide in any supported format and read any rectangle of it at any size."""
 
+import errno
 import logging
 import math
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Self
 
@@ -12,7 +14,7 @@ import openslide
 from parfocal.errors import SlideError
 from parfocal.slides.companions import require_local_companions
 from parfocal.slides.openslide_pyramid import OpenSlidePyramid, raise_if_unreachable
-from parfocal.slides.pyramid import Box, Header, Pixels, Pyramid, TileCache, Window
+from parfocal.slides.pyramid import MOST_TILE_PIXELS, Box, Header, Pixels, Pyramid, TileCache, Window
 from parfocal.slides.scale import MOST_ENLARGEMENT, Scale, mpp_at, resolve_scale
 from parfocal.slides.tiff_pyramid import TiffPyramid
 
@@ -85,7 +87,9 @@ class Slide:
 
 def resized(pixels: Pixels, width: int, height: int) -> Pixels:
     # Exact halving is several times quicker than averaging by any other factor.
-    while pixels.shape[1] >= 2 * width and pixels.shape[0] >= 2 * height and not any(np.mod(pixels.shape[:2], 2)):
+    while (
+        pixels.shape[1] >= 2 * width and pixels.shape[0] >= 2 * height and len(pixels) % 2 == pixels.shape[1] % 2 == 0
+    ):
         pixels = cv2.resize(pixels, None, fx=0.5, fy=0.5, interpolation=cv2.INTER_AREA)
     if pixels.shape[:2] != (height, width):
         # Averaging by a factor near 1 blurs some columns and not others; cubic keeps them alike.
@@ -104,6 +108,9 @@ def open_slide(path: Path | str, *, mpp: float | None = None, fallback_mpp: floa
     try:
         if not all(0 < side <= _MOST_SIDE_PX for side in pyramid.levels[0][:2]):
             raise _damaged("it states an impossible size")
+        # OpenSlide aborts the process when it cannot allocate a tile.
+        if any(level.tile_width * level.tile_height > MOST_TILE_PIXELS for level in pyramid.levels):
+            raise _damaged("it states an impossible size of tile")
         return Slide(pyramid, header, resolve_scale(header, mpp, fallback_mpp))
     except SlideError:
         pyramid.close()
@@ -125,18 +132,24 @@ def _open_pyramid(path: Path) -> tuple[Pyramid, Header]:
 
 
 def _open_plain_tiff(path: Path, vendor: str | None) -> tuple[Pyramid, Header]:
-    if vendor != "aperio":
-        direct = _open_with_tifffile(path)
-        return direct, direct.header
-    # OpenSlide knows Aperio's properties, its JPEG 2000 colours, and how to fill the tiles its scanners drop.
-    general = _open_with_openslide(path)
     try:
         direct = _open_with_tifffile(path)
-    except SlideError:
+    except SlideError as error:
+        if vendor != "aperio" and not (vendor and error.code == "unsupported_format"):
+            raise
+        general = _open_with_openslide(path)
         return general, general.header
-    is_direct = direct.is_complete_jpeg and direct.levels[0][:2] == general.levels[0][:2]
-    (general if is_direct else direct).close()
-    return direct if is_direct else general, general.header
+    if vendor != "aperio":
+        return direct, direct.header
+    # OpenSlide knows Aperio's properties, its JPEG 2000 colours, and how to fill the tiles its scanners drop.
+    with ExitStack() as unused:
+        unused.callback(direct.close)
+        general = _open_with_openslide(path)
+        if not direct.is_complete_jpeg or direct.levels[0][:2] != general.levels[0][:2]:
+            return general, general.header
+        unused.pop_all()
+    general.close()
+    return direct, general.header
 
 
 def _open_with_openslide(path: Path) -> OpenSlidePyramid:
@@ -156,9 +169,9 @@ def _open_with_openslide(path: Path) -> OpenSlidePyramid:
 def _open_with_tifffile(path: Path) -> TiffPyramid:
     try:
         return TiffPyramid(path)
-    except (OSError, SlideError):
-        raise
-    except Exception as error:  # A damaged directory can trip the parser anywhere.
+    except Exception as error:  # A damaged directory can trip the parser anywhere, even into an impossible seek.
+        if isinstance(error, SlideError) or (isinstance(error, OSError) and error.errno not in (None, errno.EINVAL)):
+            raise
         raise _damaged("its TIFF structure is broken or cut short") from error
 
 

@@ -55,7 +55,7 @@ def segment_tissue(overview: Pixels, mpp: float) -> Segmentation:
     darkness, chroma = _darkness_and_chroma(balanced)
     # Coverslip edges and cracks can be too thin to sway the colour of the tissue they cross.
     streaks = large(grown((darkness > 70) & (chroma < darkness // 12), 3), 4 * piece_px)
-    darkness, chroma = cv2.medianBlur(darkness, 7), cv2.medianBlur(chroma, 5)
+    darkness, chroma = _typical(darkness), cv2.medianBlur(chroma, 5)
     ink, notes = find_ink(balanced, grainy, piece_px)
     clear = ~(ink | streaks)
     stained = clear & (chroma >= _LEAST_CHROMA) & (chroma >= darkness // 10)
@@ -101,7 +101,12 @@ def _roughness(pixels: Pixels) -> tuple[Pixels, Pixels]:
         curvature = cv2.absdiff(shifted(0, 0), between)
         curvatures.append(cv2.blur(cv2.add(curvature, curvature), (3, 3)))
     least, leak = np.minimum.reduce(curvatures), np.maximum.reduce(curvatures) // 6
-    return cv2.medianBlur(least, 7), cv2.medianBlur(cv2.subtract(least, leak), 7)
+    return _typical(least), _typical(cv2.subtract(least, leak))
+
+
+def _typical(values: Pixels) -> Pixels:
+    # OpenCV's medians wider than 5 are ten times slower.
+    return np.asarray(cv2.medianBlur(cv2.medianBlur(values, 5), 5))
 
 
 def _glass(overview: Pixels, roughness: Pixels) -> tuple[NDArray[np.float64], float]:

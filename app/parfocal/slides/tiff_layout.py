@@ -3,14 +3,14 @@
 from itertools import islice
 from xml.etree import ElementTree
 
+import numpy as np
 from tifffile import COMPRESSION, PHOTOMETRIC, RESUNIT, TIFF, TiffFile, TiffPage
 
 from parfocal.errors import SlideError
-from parfocal.slides.pyramid import Header, number
+from parfocal.slides.pyramid import MOST_TILE_PIXELS, Box, Header, number
 
 _MOST_PAGES = 256
-_MOST_TILE_PIXELS = 8192 * 8192
-_MICROMETRES = {"nm": 1e-3, "µm": 1.0, "um": 1.0, "mm": 1e3, "cm": 1e4, "m": 1e6}
+_MICROMETRES = {"nm": 1e-3, "µm": 1.0, "\u03bcm": 1.0, "um": 1.0, "mm": 1e3, "cm": 1e4, "m": 1e6}
 _MICROMETRES_PER_UNIT = {RESUNIT.INCH: 25400, RESUNIT.CENTIMETER: 1e4, RESUNIT.MILLIMETER: 1e3, RESUNIT.MICROMETER: 1}
 _CONVERT = "Export it again as a tiled, pyramidal TIFF or as DICOM."
 
@@ -37,7 +37,7 @@ def read_header(tiff: TiffFile, base: TiffPage) -> Header:
     if unit := _MICROMETRES_PER_UNIT.get(RESUNIT(base.resolutionunit)):
         mpp_x, mpp_y = (unit / dots if dots > 1 else None for dots in base.resolution)
     if not tiff.pages.first.is_ome:
-        return Header("generic-tiff", mpp_x, mpp_y, icc_profile=base.iccprofile)
+        return Header("generic-tiff", mpp_x, mpp_y, bounds=_stored_area(base), icc_profile=base.iccprofile)
     ome = ElementTree.fromstring(tiff.pages.first.description)
     for pixels in ome.iterfind(".//{*}Pixels"):
         if (number(pixels.get("SizeX")), number(pixels.get("SizeY"))) == (base.imagewidth, base.imagelength):
@@ -46,7 +46,20 @@ def read_header(tiff: TiffFile, base: TiffPage) -> Header:
     powers = {number(objective.get("NominalMagnification")) for objective in ome.iterfind(".//{*}Objective")}
     if len(powers) == 1:
         power = powers.pop()
-    return Header("ome-tiff", mpp_x, mpp_y, power, icc_profile=base.iccprofile)
+    return Header("ome-tiff", mpp_x, mpp_y, power, bounds=_stored_area(base), icc_profile=base.iccprofile)
+
+
+def _stored_area(page: TiffPage) -> Box | None:
+    """The rectangle around the tiles that a sparse file stores."""
+    if all(page.databytecounts):
+        return None
+    across = -(-page.imagewidth // page.tilewidth)
+    stored = np.flatnonzero(page.databytecounts[: across * -(-page.imagelength // page.tilelength)])
+    if not stored.size:
+        return None
+    rows, columns = np.divmod(stored, across)
+    tiles = np.array([columns.min(), rows.min(), np.ptp(columns) + 1, np.ptp(rows) + 1])
+    return Box(*(tiles * np.tile([page.tilewidth, page.tilelength], 2)).tolist())
 
 
 def _physical_size(pixels: ElementTree.Element, axis: str) -> float | None:
@@ -69,7 +82,7 @@ def _is_reduction(page: TiffPage, base: TiffPage) -> bool:
 
 
 def _has_usable_tiles(page: TiffPage) -> bool:
-    return page.is_tiled and 0 < page.tilewidth * page.tilelength <= _MOST_TILE_PIXELS
+    return page.is_tiled and 0 < page.tilewidth * page.tilelength <= MOST_TILE_PIXELS
 
 
 def _require_readable(base: TiffPage, channels: list[TiffPage]) -> None:

@@ -6,15 +6,12 @@ from pathlib import Path
 
 import cv2
 import numpy as np
-import simplejpeg
 from tifffile import COMPRESSION, PHOTOMETRIC, TiffFile, TiffPage
 
+from parfocal.slides.jpeg_tiles import JpegTileDecoder
 from parfocal.slides.pyramid import WHITE, CorruptTile, Level, Pixels, TileCache, Window, true_downsample
 from parfocal.slides.tiff_layout import find_levels, read_header
 
-# Aperio stores plain RGB in its JPEGs and says so only in the TIFF. Adobe's marker tells the decoder.
-_ADOBE_RGB_MARKER = b"\xff\xee\x00\x0eAdobe\x00\x64\x00\x00\x00\x00\x00"
-_START_OF_IMAGE = b"\xff\xd8"
 _MOST_BYTES_PER_PIXEL = 16
 
 
@@ -54,19 +51,20 @@ class TiffPyramid:
             for column in range(left // tile_width, (right - 1) // tile_width + 1):
                 tile_x = column * tile_width
                 x0, x1 = max(left, tile_x), min(right, tile_x + tile_width)
-                tile = self._tile(index, column, row, reduction, cache)
+                tile = self._tile((index, column, row), reduction, (y1 - tile_y) * reduction, cache)
                 pixels[y0 - y : y1 - y, x0 - x : x1 - x] = tile[y0 - tile_y : y1 - tile_y, x0 - tile_x : x1 - tile_x]
         return pixels
 
     def close(self) -> None:
         self._file.close()
 
-    def _tile(self, index: int, column: int, row: int, reduction: int, cache: TileCache | None) -> Pixels:
+    def _tile(self, key: tuple[int, int, int], reduction: int, rows: int, cache: TileCache | None) -> Pixels:
         if cache is None:
-            return self._tiles[index].decode(self._file.fileno(), column, row, reduction)
-        known = cache.get((index, column, row))
-        if known is None or known[0] > reduction:
-            known = cache[index, column, row] = reduction, self._tile(index, column, row, reduction, None)
+            return self._tiles[key[0]].decode(self._file.fileno(), key[1], key[2], reduction, rows)
+        known = cache.decoded.get(key)
+        if known is None or known[0] > reduction or known[0] * len(known[1]) < rows:
+            rows = max(rows, cache.rows_needed.get(key, 0))
+            known = cache.decoded[key] = reduction, self._tile(key, reduction, rows, None)
         known_reduction, tile = known
         while known_reduction < reduction:
             tile = cv2.resize(tile, None, fx=0.5, fy=0.5, interpolation=cv2.INTER_AREA)
@@ -88,8 +86,8 @@ class _Tiles:
         # Asking for the decoder here keeps its lazy set-up, which reads the file, out of the reading threads.
         self._planes = [(each, each.decode, plane * count) for each in pages for plane in range(planes)]
         self.is_jpeg = page.compression == COMPRESSION.JPEG and page.shaped[-1] == 3 and page.bitspersample == 8
-        marker = _ADOBE_RGB_MARKER if page.photometric == PHOTOMETRIC.RGB else b""
-        self._jpeg_start = _START_OF_IMAGE + marker + (page.jpegtables or b"")[2:-2]
+        is_rgb_coded = page.photometric == PHOTOMETRIC.RGB
+        self._jpeg = JpegTileDecoder(page.tilewidth, page.tilelength, page.jpegtables, is_rgb_coded)
         self._most_bytes = page.tilewidth * page.tilelength * _MOST_BYTES_PER_PIXEL + 2**20
         factors = (1, 2, 4, 8) if self.is_jpeg else (1,)
         self.level = Level(
@@ -100,19 +98,20 @@ class _Tiles:
             tuple(factor for factor in factors if page.tilewidth % factor == page.tilelength % factor == 0),
         )
 
-    def decode(self, descriptor: int, column: int, row: int, reduction: int) -> Pixels:
+    def decode(self, descriptor: int, column: int, row: int, reduction: int, rows: int) -> Pixels:
+        """At least the first `rows` rows of a tile, counted before the reduction."""
         index = row * self._columns + column
         height, width = self.level.tile_height // reduction, self.level.tile_width // reduction
         if not self.page.databytecounts[index]:
             return np.full((height, width, 3), WHITE, np.uint8)
         try:
             if self.is_jpeg:
-                tile = self._decode_jpeg(self._bytes(descriptor, self.page, index), height, width, reduction)
+                tile = self._jpeg.decode(self._bytes(descriptor, self.page, index), reduction, rows)
             else:
                 tile = self._decode_any(descriptor, index)
         except (ValueError, RuntimeError, IndexError) as error:
             raise CorruptTile from error
-        if tile.shape[:2] == (height, width):
+        if tile.shape[1] == width and len(tile) * reduction >= rows:
             return tile
         # Some writers cut the tiles along the right and bottom edges short.
         missing_rows, missing_columns = height - tile.shape[0], width - tile.shape[1]
@@ -125,22 +124,6 @@ class _Tiles:
         if size > self._most_bytes or offset >= 2**62 or len(data := os.pread(descriptor, size, offset)) < size:
             raise CorruptTile
         return data
-
-    def _decode_jpeg(self, data: bytes, height: int, width: int, reduction: int) -> Pixels:
-        if not data.startswith(_START_OF_IMAGE):
-            raise CorruptTile
-        stream = self._jpeg_start + data[2:]
-        # The buffer also stops a damaged header from claiming gigabytes.
-        buffer = np.empty((height, width, 3), np.uint8)
-        tile: Pixels
-        if reduction == 1:
-            tile = simplejpeg.decode_jpeg(stream, buffer=buffer)
-            return tile
-        stored_height, stored_width, *_ = simplejpeg.decode_jpeg_header(stream)
-        tile = simplejpeg.decode_jpeg(
-            stream, min_height=-(-stored_height // reduction), min_width=-(-stored_width // reduction), buffer=buffer
-        )
-        return tile
 
     def _decode_any(self, descriptor: int, index: int) -> Pixels:
         planes = []

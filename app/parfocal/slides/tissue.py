@@ -15,6 +15,7 @@ from PIL import Image
 from parfocal.errors import SlideError
 from parfocal.slides.deepzoom import display_jpeg
 from parfocal.slides.focus import find_blur, with_fine_detail
+from parfocal.slides.margins import scan_origin
 from parfocal.slides.morphology import grown, holding
 from parfocal.slides.overview import read_overview, unscanned
 from parfocal.slides.pyramid import WHITE, Box, CorruptTile, Mask, Pixels
@@ -34,6 +35,8 @@ class Tissue:
     mask: Mask
     box: Box
     """The part of the slide that the mask and the thumbnail show."""
+    origin: tuple[int, int]
+    """Where the scan begins inside that part."""
     aspect: float
     thumbnail: Pixels
     icc_profile: bytes | None
@@ -86,6 +89,7 @@ def find_tissue(
             "The image is dark where a brightfield scan is bright, like fluorescence or a label mask. "
             "Only brightfield slides can be searched.",
         )
+    origin = scan_origin(slide, overview)
     blank = unscanned(overview)
     overview[blank] = WHITE
     if segment:
@@ -108,7 +112,7 @@ def find_tissue(
         "damaged": round(int(np.count_nonzero(lost)) / seen, 4),
         "notes": [*slide.warnings, *found.notes, *notes],
     }
-    return Tissue(mask, box, slide.aspect, _thumbnail(slide, overview), slide.icc_profile, quality)
+    return Tissue(mask, box, origin, slide.aspect, _thumbnail(slide, overview), slide.icc_profile, quality)
 
 
 def _thumbnail(slide: Slide, overview: Pixels) -> Pixels:
