@@ -2,10 +2,10 @@
 
 import secrets
 from collections.abc import Callable, Coroutine
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 from urllib.parse import urlencode
 
-from fastapi import Depends, Request
+from fastapi import Depends, FastAPI, Request
 from fastapi.responses import RedirectResponse, Response
 from fastapi.security import HTTPBearer
 from sqlalchemy.exc import OperationalError
@@ -13,19 +13,41 @@ from starlette.concurrency import run_in_threadpool
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from parfocal.access.keys import KEY_PREFIX, key_holder
-from parfocal.access.oidc import token_holder
+from parfocal.access.oidc_settings import OidcSettings
 from parfocal.access.principals import Principal
 from parfocal.access.sessions import csrf_token, session_holder, start_session
 from parfocal.api.problems import problem_response
 from parfocal.archive.handle import Archive
 from parfocal.db.tables.access import Role
 from parfocal.errors import Forbidden, ParfocalError, Unauthenticated
+from parfocal.settings import from_environment
+
+if TYPE_CHECKING:
+    from parfocal.access.oidc import Provider
 
 COOKIE = "parfocal_session"
 CSRF_HEADER = "X-CSRF-Token"
+SINGLE_SIGN_ON_PATH = "/sign-in/oidc"
 
 _OPEN_PATHS = frozenset({"/healthz", "/readyz", "/sign-in"})
 _OPEN_PREFIXES = ("/sign-in/", "/static/")
+_LAUNCH_PATH = "/case"
+
+
+def configure_single_sign_on(app: FastAPI) -> None:
+    """Reads the settings now, so that a wrong one stops the server. The provider is first asked when it is needed."""
+    settings = from_environment(OidcSettings)
+    app.state.token_provider = app.state.browser_provider = None
+    if settings.oidc_issuer:
+        from parfocal.access.oidc import Provider
+
+        app.state.token_provider = Provider(settings)
+        app.state.browser_provider = app.state.token_provider if settings.oidc_client_id else None
+
+
+def browser_provider(request: Request) -> "Provider | None":
+    provider: Provider | None = request.app.state.browser_provider
+    return provider
 
 
 class Authentication:
@@ -33,6 +55,8 @@ class Authentication:
         self._app, self._archive = app, archive
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if not hasattr(scope["app"].state, "token_provider"):
+            configure_single_sign_on(scope["app"])
         if scope["type"] == "http" and not (scope["path"] in _OPEN_PATHS or scope["path"].startswith(_OPEN_PREFIXES)):
             request = Request(scope)
             try:
@@ -44,8 +68,9 @@ class Authentication:
     def _identify(self, request: Request) -> Principal:
         scheme, _, bearer = request.headers.get("Authorization", "").partition(" ")
         if scheme.lower() == "bearer" and (bearer := bearer.strip()):
-            if not bearer.startswith(KEY_PREFIX):
-                return token_holder(bearer)
+            provider: Provider | None = request.app.state.token_provider
+            if provider and not bearer.startswith(KEY_PREFIX):
+                return provider.token_holder(bearer)
             with self._archive.read() as session:
                 return key_holder(session, bearer)
         if not (token := request.cookies.get(COOKIE)):
@@ -62,7 +87,9 @@ def _refusal(request: Request, error: Exception) -> Response:
     is_page = request.method == "GET" and "text/html" in request.headers.get("Accept", "")
     if isinstance(error, Unauthenticated) and is_page and not request.url.path.startswith("/api/"):
         wanted = f"{request.url.path}?{request.url.query}".removesuffix("?")
-        return RedirectResponse(f"/sign-in?{urlencode({'next': wanted})}", 303)
+        # Whoever comes from the laboratory system is signed in at the provider already, and need see no page.
+        door = SINGLE_SIGN_ON_PATH if request.url.path == _LAUNCH_PATH and browser_provider(request) else "/sign-in"
+        return RedirectResponse(f"{door}?{urlencode({'next': wanted})}", 303)
     return problem_response(error)
 
 
@@ -71,10 +98,13 @@ def sign_in(archive: Archive, request: Request, response: Response, principal: P
     request.state.principal = principal
     with archive.write() as session:
         token = start_session(session, principal, archive.settings.session_hours)
-    secure = (archive.settings.public_url or request.url.scheme).startswith("https")
     # Lax, not Strict: a link from the laboratory system must arrive signed in.
-    response.set_cookie(COOKIE, token, httponly=True, samesite="lax", secure=secure)
+    response.set_cookie(COOKIE, token, httponly=True, samesite="lax", secure=is_https(archive, request))
     return token
+
+
+def is_https(archive: Archive, request: Request) -> bool:
+    return (archive.settings.public_url or request.url.scheme).startswith("https")
 
 
 _documented_scheme = HTTPBearer(auto_error=False, scheme_name="key", description="An API key or an OIDC access token.")

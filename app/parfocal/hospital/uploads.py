@@ -15,10 +15,12 @@ from sqlalchemy import delete, select, update
 
 from parfocal.archive.handle import Archive
 from parfocal.archive.intake import add_upload
+from parfocal.archive.linking import identity_marks
 from parfocal.archive.metadata import Metadata
 from parfocal.archive.recipes import refuse_slide_files_if_imported
 from parfocal.archive.slides import SlideView
 from parfocal.archive.status import INDEX_JOB
+from parfocal.archive.tombstones import admit
 from parfocal.db.base import new_id, now
 from parfocal.db.tables.hospital import Upload
 from parfocal.db.tables.jobs import Job
@@ -53,7 +55,7 @@ class ResumableUpload:
     @classmethod
     def begin(cls, archive: Archive, owner: str, length: int, metadata_header: str) -> "ResumableUpload":
         """Refuses now whatever can be known to fail, before gigabytes are sent."""
-        _described(metadata_header)
+        _, metadata = _described(metadata_header)
         if length == 0:
             raise InvalidInput("empty_file", "This file is empty. Export it from the scanner again.")
         if length > (limit := archive.settings.max_upload_bytes):
@@ -64,6 +66,7 @@ class ResumableUpload:
         row = Upload(id=new_id(), owner=owner, length=length, metadata_header=metadata_header)
         with archive.write() as session:
             refuse_slide_files_if_imported(session)
+            admit(session, identity_marks(metadata.given()))
             session.add(row)
             (folder := partial_folder(archive.settings, row.id)).mkdir(parents=True)
             (folder / "bytes").touch()
@@ -120,7 +123,7 @@ class ResumableUpload:
         filename, metadata = _described(self.row.metadata_header)
         try:
             add_upload(self._archive, filename, save, metadata)
-        except (InvalidInput, TooLarge):
+        except (InvalidInput, TooLarge, Conflict):
             self.discard()
             raise
 

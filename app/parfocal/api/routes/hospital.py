@@ -2,8 +2,8 @@
 
 from fastapi import APIRouter
 
-from parfocal.api.routes import uploads
+from parfocal.api.routes import cases, pacs, uploads, webhooks
 
 router = APIRouter()
-for feature in (uploads,):
+for feature in (uploads, cases, pacs, webhooks):
     router.include_router(feature.router)

@@ -18,8 +18,8 @@ class Case(Base):
     accession: Mapped[str] = mapped_column(primary_key=True)
     patient: Mapped[str | None] = mapped_column(index=True)
     issuer: Mapped[str | None]
-    other_patients: Mapped[list[list[str | None]]] = mapped_column(JSON, default=list)
-    """Identifiers and issuers that corrected messages gave, which a scan's header may still carry."""
+    former_patients: Mapped[list[list[str | None]]] = mapped_column(JSON, default=list)
+    """The pseudonym and issuer of each patient the case was ever given, which a scan's header may still name."""
     site: Mapped[str | None]
     institution: Mapped[str | None]
     diagnosis: Mapped[str | None]
@@ -77,8 +77,7 @@ class FetchedSeries(Base):
     __tablename__ = "fetched_series"
 
     digest: Mapped[str] = mapped_column(primary_key=True)
-    slide_key: Mapped[int | None] = mapped_column(ForeignKey("slides.key", ondelete="SET NULL"), index=True)
-    """None once the slide has been deleted."""
+    slide_key: Mapped[int] = mapped_column(ForeignKey("slides.key", ondelete="CASCADE"), index=True)
 
 
 class Upload(Base):

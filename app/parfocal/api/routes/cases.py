@@ -1,0 +1,39 @@
+"""Cases and patient merges from the laboratory system."""
+
+from typing import Annotated
+
+from fastapi import APIRouter, Path, Request
+
+from parfocal.api.auth import Integration, OpenArchive, Viewer
+from parfocal.hospital import cases
+from parfocal.hospital.messages import CaseMessage, Identifier, MergeMessage, Patient
+
+router = APIRouter(tags=["Cases"])
+
+Accession = Annotated[Identifier, Path(description="Percent-encoded. It may hold slashes.", examples=["S26-1042"])]
+
+
+@router.put("/cases/{accession:path}")
+def put_case(
+    _: Integration, archive: OpenArchive, request: Request, accession: Accession, message: CaseMessage
+) -> cases.CaseReceipt:
+    """Safe to resend, and an older message never undoes a newer one. Slides may arrive before or after."""
+    with archive.write() as session:
+        receipt = cases.record_case(session, accession, message)
+    request.state.slide_ids = [slide.id for slide in receipt.slides]
+    return receipt
+
+
+@router.get("/cases/{accession:path}")
+def get_case(_: Viewer, archive: OpenArchive, request: Request, accession: Accession) -> cases.CaseView:
+    with archive.read() as session:
+        case = cases.show_case(session, accession)
+    request.state.slide_ids = [slide.id for slide in (*case.slides, *case.mismatched_slides)]
+    return case
+
+
+@router.post("/patient-merges")
+def merge_patients(_: Integration, archive: OpenArchive, message: MergeMessage) -> Patient:
+    """Moves the patient's cases and slides, also those that arrive later. Answers with the identifier now in use."""
+    with archive.write() as session:
+        return cases.record_merge(session, message)

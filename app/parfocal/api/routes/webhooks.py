@@ -1,0 +1,35 @@
+"""Managing webhooks."""
+
+from fastapi import APIRouter
+
+from parfocal.api.auth import Admin, OpenArchive
+from parfocal.db.paging import Page
+from parfocal.hospital import webhooks
+
+router = APIRouter(prefix="/webhooks", tags=["Webhooks"])
+
+
+@router.post("", status_code=201)
+def add_webhook(_: Admin, archive: OpenArchive, request: webhooks.WebhookRequest) -> webhooks.NewWebhook:
+    """Events from now on are posted to the address, signed to the Standard Webhooks scheme."""
+    with archive.write() as session:
+        return webhooks.add_webhook(session, request)
+
+
+@router.get("")
+def list_webhooks(_: Admin, archive: OpenArchive) -> Page[webhooks.WebhookView]:
+    with archive.read() as session:
+        return Page(items=webhooks.list_webhooks(session))
+
+
+@router.post("/{webhook_id}/retry")
+def retry_webhook(_: Admin, archive: OpenArchive, webhook_id: str) -> webhooks.WebhookView:
+    """Send its waiting events now, and not at their next attempt."""
+    with archive.write() as session:
+        return webhooks.retry_webhook(session, webhook_id)
+
+
+@router.delete("/{webhook_id}", status_code=204)
+def remove_webhook(_: Admin, archive: OpenArchive, webhook_id: str) -> None:
+    with archive.write() as session:
+        webhooks.remove_webhook(session, webhook_id)

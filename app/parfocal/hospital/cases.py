@@ -1,0 +1,154 @@
+"""Taking in the laboratory system's messages, which may come twice, late or out of order."""
+
+from datetime import datetime
+
+from pydantic import BaseModel, Field
+from sqlalchemy import select
+from sqlalchemy.orm import Session
+
+from parfocal.archive.cases import Values, apply_cases, former_patient, names_another_patient
+from parfocal.archive.linking import identity_marks, link_known_metadata
+from parfocal.archive.merges import Identity, merges_from, survivor
+from parfocal.archive.sheets.stored import merge_patient_rows
+from parfocal.archive.slides import SlideView
+from parfocal.archive.tombstones import admit, patient_mark, pseudonym
+from parfocal.db.tables.hospital import Case, PatientMerge, ResultStatus
+from parfocal.db.tables.slides import Slide
+from parfocal.errors import Conflict, NotFound
+from parfocal.hospital.messages import CaseMessage, MergeMessage, Patient
+
+_RANKS = {None: 0, "preliminary": 1, "final": 2, "corrected": 3, "cancelled": 4}
+"""HL7 times are often whole minutes. Within one, a result only moves forward."""
+
+
+class CaseView(BaseModel):
+    accession: str
+    patient: str | None = None
+    issuer: str | None = None
+    site: str | None = None
+    institution: str | None = None
+    diagnosis: str | None = None
+    status: ResultStatus | None = None
+    updated_at: datetime | None = Field(None, description="Null while only slides are known, and no message.")
+    slides: list[SlideView]
+    mismatched_slides: list[SlideView] = Field(
+        description="They carry this accession but name another patient, so the case gives them nothing."
+    )
+
+
+class CaseReceipt(CaseView):
+    outdated: list[str] = Field(description="The message's fields that were passed over, as newer values are stored.")
+
+
+def show_case(session: Session, accession: str) -> CaseView:
+    case, slides = session.get(Case, accession), _slides_of(session, accession)
+    if case is None and not slides:
+        raise NotFound("case_not_found", "No case or slide has this accession number. It may not have arrived yet.")
+    mismatched = [slide for slide in slides if case and names_another_patient(session, slide, case)]
+    known = {name: getattr(case, name) for name in CaseView.model_fields if hasattr(case, name)}
+    return CaseView(
+        **{**known, "accession": accession},
+        slides=[SlideView.of(slide) for slide in slides if slide not in mismatched],
+        mismatched_slides=[SlideView.of(slide) for slide in mismatched],
+    )
+
+
+def record_case(session: Session, accession: str, message: CaseMessage) -> CaseReceipt:
+    """Each field keeps its newest value, so a late order still supplies what the result before it left out."""
+    admit(session, identity_marks({**dict(message), "accession": accession}))
+    if (case := session.get(Case, accession)) is None:
+        case = Case(accession=accession, updated_at=message.updated_at, stamps={}, former_patients=[])
+        session.add(case)
+    case.updated_at = max(case.updated_at, message.updated_at)
+    outdated = []
+    for field in sorted(message.model_fields_set - {"updated_at", "issuer"}):
+        values: Values = {field: getattr(message, field)}
+        if field == "patient":
+            values = _patient_values(session, case, (message.patient, message.issuer) if message.patient else None)
+        if _is_newest(session, case, field, message):
+            for name, value in values.items():
+                setattr(case, name, value)
+        elif any(getattr(case, name) != value for name, value in values.items()):
+            outdated.append(field)
+    _relink(session, _slides_of(session, accession))
+    return CaseReceipt(**dict(show_case(session, accession)), outdated=outdated)
+
+
+def record_merge(session: Session, message: MergeMessage) -> Patient:
+    """Returns the identifier now in use."""
+    merged, into = message.merged.identity, message.into.identity
+    admit(session, [patient_mark(*merged), patient_mark(*into)])
+    if merged != into and _make_way(session, message):
+        row = PatientMerge(patient=merged[0], issuer=merged[1] or "", merged_at=message.updated_at)
+        row.into_patient, row.into_issuer = into
+        session.add(row)
+        merge_patient_rows(session, (merged[1], merged[0]), (into[1], into[0]))
+        _move_records(session, merged)
+        _move_records(session, into)  # If the merge reverses another, some slides may only now match their cases.
+    patient, issuer = survivor(session, merged)
+    return Patient(patient=patient, issuer=issuer)
+
+
+def _make_way(session: Session, message: MergeMessage) -> bool:
+    """Whether the merge is news. One that reverses an older merge removes it."""
+    merged, into = message.merged.identity, message.into.identity
+    if before := merges_from(session, merged):
+        if survivor(session, merged) == survivor(session, into) or before[0].merged_at > message.updated_at:
+            before[0].merged_at = max(before[0].merged_at, message.updated_at)
+            return False
+        raise Conflict(
+            "already_merged",
+            f"This patient was merged into {before[-1].into_patient}, and their records can no longer be told apart. "
+            "Merge that patient instead, or correct each case.",
+        )
+    if survivor(session, into) != merged:
+        return True
+    oldest = min(merges_from(session, into), key=lambda merge: merge.merged_at)
+    if oldest.merged_at >= message.updated_at:
+        return False
+    session.delete(oldest)
+    session.flush()
+    return True
+
+
+def _move_records(session: Session, identity: Identity) -> None:
+    patient, issuer = identity
+    cases = session.scalars(select(Case).filter_by(patient=patient, issuer=issuer)).all()
+    for case in cases:
+        for name, value in _patient_values(session, case, identity).items():
+            setattr(case, name, value)
+    slides = session.scalars(select(Slide).filter_by(patient=patient, issuer=issuer)).all()
+    _relink(session, list({*slides, *(slide for case in cases for slide in _slides_of(session, case.accession))}))
+
+
+def _relink(session: Session, slides: list[Slide]) -> None:
+    """The case goes first, as it may name the patient for whom a sheet has rows."""
+    apply_cases(session, slides)
+    link_known_metadata(session, slides)
+
+
+def _patient_values(session: Session, case: Case, identity: Identity | None) -> Values:
+    """The identifier in use for this patient. The case remembers both, as scans may name either."""
+    if identity is None:
+        return {"patient": None, "issuer": None}
+    patient, issuer = survivor(session, identity)
+    for known in (identity, (patient, issuer)):
+        if (former := former_patient(session, known)) not in case.former_patients:
+            case.former_patients = [*case.former_patients, former]
+    return {"patient": patient, "issuer": issuer}
+
+
+def _is_newest(session: Session, case: Case, field: str, message: CaseMessage) -> bool:
+    """Stamps the field if so. Of messages with one time the later to arrive wins, unless it is a resend."""
+    order = [message.updated_at.timestamp(), _RANKS[message.status]]
+    digest = pseudonym(session, ("message", message.model_dump_json(exclude_unset=True, exclude={"updated_at"})))[:16]
+    stamp = case.stamps.get(field, {"order": [], "seen": []})
+    seen = stamp["seen"] if order == stamp["order"] else []
+    if order < stamp["order"] or digest in seen:
+        return False
+    case.stamps = {**case.stamps, field: {"order": order, "seen": [*seen, digest]}}
+    return True
+
+
+def _slides_of(session: Session, accession: str) -> list[Slide]:
+    return list(session.scalars(select(Slide).filter_by(accession=accession).order_by(Slide.name, Slide.key)))

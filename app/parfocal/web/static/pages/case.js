@@ -1,0 +1,100 @@
+// Where a link from the laboratory system arrives: one case, its slides, and the slides that look like each.
+
+import { api, poll } from "../lib/api.js";
+import { diagnosis, slideCard, thumbnail } from "../lib/cards.js";
+import { fill, h, setTitle, stylesheet } from "../lib/dom.js";
+import { counted } from "../lib/format.js";
+import { empty, failure, loading, notice, statusBadge } from "../lib/parts.js";
+import { similarSlides } from "../search/similar.js";
+
+const REFRESH_MS = 5000;
+const ARRIVING = ["queued", "indexing"];
+
+export default async function (main) {
+  stylesheet("/static/pages/case.css");
+  const parameters = new URLSearchParams(location.search);
+  const accession = parameters.get("accession")?.trim();
+  const page = h("div.page");
+  fill(main, page);
+  if (!accession) {
+    setTitle("Case");
+    return fill(page, empty("This link names no case", "It should end in ?accession= and the case's accession number."));
+  }
+  setTitle("Case"); // Titles stay in the browser's history, so this one holds no identifier.
+
+  const similar = h("section.stack", { "aria-live": "polite" });
+  let chosenId = parameters.get("slide");
+  let shownCase, searched;
+
+  function choose(slide) {
+    chosenId = slide.id;
+    for (const tile of page.querySelectorAll(".case-slide")) tile.ariaPressed = String(tile.dataset.id === slide.id);
+    const state = `${slide.id} ${slide.status}`;
+    if (state === searched) return;
+    searched = state;
+    showSimilar(similar, slide, () => searched === state);
+  }
+
+  function remember(slide) {
+    parameters.set("slide", slide.id);
+    history.replaceState(null, "", `?${parameters}`);
+    choose(slide);
+  }
+
+  await poll(async () => {
+    const record = await api(`/cases/${encodeURIComponent(accession)}`).catch((error) => {
+      if (error.code !== "case_not_found") throw error;
+      return { accession, slides: [], mismatched_slides: [], unknown: true };
+    });
+    const { slides } = record;
+    if (JSON.stringify(record) !== shownCase) {
+      shownCase = JSON.stringify(record);
+      const tiles = slides.map((slide) => slideTile(slide, () => remember(slide)));
+      const body = slides.length ? [h("h2", counted(slides.length, "slide")), h("div.case-slides", tiles), similar] : noSlides(record);
+      fill(page, heading(record), body, mismatches(record));
+      const chosen = slides.find(({ id }) => id === chosenId) ?? slides.find(isSearchable) ?? slides[0];
+      if (chosen) choose(chosen);
+    }
+    return !slides.length || slides.some((slide) => ARRIVING.includes(slide.status));
+  }, REFRESH_MS);
+}
+
+const isSearchable = (slide) => Object.keys(slide.patches).length > 0;
+
+function heading(record) {
+  const patient = record.patient && (record.issuer ? `${record.patient} (${record.issuer})` : record.patient);
+  const facts = [patient && `Patient ${patient}`, record.site, record.institution].filter(Boolean);
+  const result = record.status && h("div.row.case-result", record.status !== "cancelled" && h("strong", record.diagnosis), h("span.badge", record.status));
+  return h("div.page-head", h("div", h("h1", `Case ${record.accession}`), h("p.muted", facts.join(" · "))), result);
+}
+
+function slideTile(slide, onclick) {
+  const attributes = { type: "button", onclick, dataset: { id: slide.id } };
+  const detail = slide.status === "ready" ? slide.stain : statusBadge(slide.status);
+  return h("button.case-slide", attributes, thumbnail(slide), h("span.clip", slide.name), h("span.small.muted", detail));
+}
+
+function noSlides(record) {
+  return record.unknown
+    ? empty("Parfocal does not know this case yet", "No message or slide has carried this accession number. This page updates when one does.")
+    : empty("No slides yet", "The case's scans have not arrived. This page updates when they do.");
+}
+
+function mismatches({ mismatched_slides: slides }) {
+  if (!slides.length) return null;
+  const text = "These carry the case's accession number but name another patient, so they are not treated as part of it.";
+  return h("section.stack", h("h2", "Slides of another patient"), notice(text), h("div.grid", slides.map((slide) => slideCard(slide))));
+}
+
+async function showSimilar(section, slide, isCurrent) {
+  const open = h("a.button", { href: `/slides/${slide.id}` }, "Open in the viewer");
+  const head = h("div.spread", h("div", h("h2", `Similar to ${slide.name}`), slide.diagnosis && diagnosis(slide)), open);
+  if (!isSearchable(slide)) {
+    const why = ARRIVING.includes(slide.status) ? loading("This slide is being indexed…") : notice(slide.error?.message);
+    return fill(section, head, why);
+  }
+  fill(section, head, loading("Searching…"));
+  const retry = () => showSimilar(section, slide, isCurrent);
+  const found = await similarSlides(slide).catch((error) => failure(error, retry));
+  if (isCurrent()) fill(section, head, found);
+}
