@@ -1,7 +1,7 @@
 """Importing a folder of feature files, one a slide."""
 
 import hashlib
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -17,6 +17,7 @@ from parfocal.archive.metadata import tidy
 from parfocal.archive.recipes import adopt_recipe
 from parfocal.archive.status import mark_faulty, mark_ready
 from parfocal.archive.storing import check_dimensions, store_bags
+from parfocal.archive.tombstones import buried, name_mark
 from parfocal.db.tables.slides import Slide
 from parfocal.errors import InvalidInput, SlideError
 from parfocal.slides.discovery import Skipped
@@ -36,6 +37,7 @@ class FeatureFolder:
 @dataclass
 class Imported:
     slide_keys: list[int] = field(default_factory=list)
+    skipped: list[Skipped] = field(default_factory=list)
     refused: dict[int, SlideError] = field(default_factory=dict)
     """By slide key. A slide that was searchable before stays so."""
 
@@ -47,7 +49,7 @@ def find_feature_files(folder: Path) -> FeatureFolder:
         if name and path.suffix.lower() in FEATURE_SUFFIXES and not name.startswith("."):
             found.files.setdefault(name, []).append(path)
         elif not path.is_dir():
-            found.skipped.append(Skipped(path, "not a feature file"))
+            found.skipped.append(Skipped(path, "it is not a feature file"))
     if not found.files:
         raise InvalidInput("no_features", f"{folder} holds no .npy, .h5 or .pt files. Name the folder of features.")
     return found
@@ -60,9 +62,18 @@ def import_features(
     for batch in _batches(found):
         with archive.write() as session:
             adopt_recipe(session, recipe)
-            _store(session, recipe, magnification, batch, imported)
+            deleted = _deleted(session, batch)
+            kept = {name: bag for name, bag in batch.items() if name not in deleted}
+            _store(session, recipe, magnification, kept, imported)
+        imported.skipped += [Skipped(found.files[name][0], "it was deleted from the archive") for name in deleted]
         advance(len(batch))
     return imported
+
+
+def _deleted(session: Session, names: Collection[str]) -> list[str]:
+    marks = buried(session, map(name_mark, names))
+    present = set(session.scalars(select(Slide.name).where(Slide.name.in_(names)))) if marks else set()
+    return [name for name in names if name_mark(name) in marks and name not in present]
 
 
 def _batches(found: FeatureFolder) -> Iterator[dict[str, Bag | SlideError]]:

@@ -8,6 +8,7 @@ import typer
 from parfocal.cli.indexing import Sheet
 from parfocal.cli.opening import open_archive
 from parfocal.cli.output import AsJson
+from parfocal.cli.sheets import Columns, Keep, Labels, Sheets, SkipBadRows
 
 commands = typer.Typer()
 
@@ -18,6 +19,10 @@ def import_features(
     encoder: Annotated[str, typer.Option(help="The name of the model that computed them.")],
     magnification: Annotated[int, typer.Option(help="5, 10 or 20.")] = 20,
     metadata: Sheet = None,
+    columns: Columns = None,
+    keep: Keep = None,
+    labels: Labels = None,
+    skip_bad_rows: SkipBadRows = False,
     as_json: AsJson = False,
 ) -> None:
     """Import features computed by CLAM, TRIDENT or your own code.
@@ -28,18 +33,20 @@ def import_features(
         raise typer.BadParameter("choose 5, 10 or 20", param_hint="--magnification")
 
     from parfocal.archive import importing
+    from parfocal.archive.sheets.reading import Options
     from parfocal.cli.outcome import finish_batch
-    from parfocal.cli.sheets import apply_sheets
     from parfocal.cli.waiting import progress_bar, wait_for_refits
     from parfocal.jobs.launch import embedded_workers
 
     archive = open_archive()
-    found = importing.find_feature_files(folder)
+    options = Options(columns or (), keep or (), labels)
+    sheets = Sheets.read(archive, [folder], metadata, options, skip_bad_rows=skip_bad_rows)
+    found = importing.find_feature_files(folder.resolve())
     with progress_bar() as bar:
         task = bar.add_task("Importing", total=len(found.files))
         imported = importing.import_features(archive, found, encoder, magnification, lambda n: bar.advance(task, n))
-    apply_sheets(archive, [folder], metadata)
+    sheets.apply()
     with embedded_workers(archive.settings):
         wait_for_refits(archive)
-    skipped = [each for each in found.skipped if each.path != folder / "metadata.csv"]
+    skipped = [each for each in found.skipped + imported.skipped if each.path not in sheets.paths]
     finish_batch(archive, imported.slide_keys, skipped, as_json, imported.refused)

@@ -19,7 +19,7 @@ from parfocal.archive.recipes import check_configured_recipe
 from parfocal.archive.scanning import scan
 from parfocal.cli.auditing import audit_command
 from parfocal.cli.output import say
-from parfocal.cli.sheets import apply_sheets
+from parfocal.cli.sheets import Sheets
 from parfocal.db.tables.access import ApiKey
 from parfocal.errors import Conflict, ParfocalError
 from parfocal.jobs.launch import embedded_workers
@@ -36,6 +36,7 @@ def run_server(paths: Sequence[Path], host: str, port: int) -> None:
     audit_command(archive)
     if settings.embedded:  # In production only the workers need the weights.
         check_configured_recipe(archive)
+    sheets = Sheets.read(archive, paths, None)
     tempfile.tempdir = str(settings.scratch)  # Uploads are spooled on the data disk, not in a small /tmp.
     listener = _listen(host, port)
     # uvicorn's access log would show query strings, which hold patient identifiers.
@@ -45,7 +46,7 @@ def run_server(paths: Sequence[Path], host: str, port: int) -> None:
         settings.public_url or f"http://{'127.0.0.1' if host == '0.0.0.0' else host}:{listener.getsockname()[1]}",
     )
     with embedded_workers(archive.settings):
-        Thread(target=_index, args=(archive, paths), daemon=True).start()
+        Thread(target=_index, args=(archive, paths, sheets), daemon=True).start()
         uvicorn.Server(config).run(sockets=[listener])
 
 
@@ -69,11 +70,12 @@ def _announce(archive: Archive, url: str) -> None:
     print(f"Sign in: {link}" if link else "For a sign-in link, run `parfocal keys link`.", flush=True)
 
 
-def _index(archive: Archive, paths: Sequence[Path]) -> None:
+def _index(archive: Archive, paths: Sequence[Path], sheets: Sheets) -> None:
     try:
+        sheets.hold()
         for path in paths:
             scan(archive, path)
-        apply_sheets(archive, list(paths), None)
+        sheets.apply()
     except ParfocalError as error:
         remedy = error.message if sys.stderr.isatty() else "Run `parfocal index` on the same folder for the details."
         say(f"Indexing did not start ({error.code}). {remedy}")  # Messages name files, which a log must not.

@@ -1,0 +1,24 @@
+"""Runs every benchmark in turn and prints the tables of docs/performance.md. Options go to each of them."""
+
+import subprocess
+import sys
+
+BENCHMARKS = (
+    "race",
+    "reading",
+    "indexing",
+    "tiles",
+    "search",
+    "search_service",
+    "regions",
+    "accuracy",
+    "classifiers",
+    "bulk",
+    "workers",
+    "transfers",
+    "interfaces",
+)
+
+# Each runs in a process of its own, so that none inherits another's memory or threads.
+failed = [name for name in BENCHMARKS if subprocess.call([sys.executable, "-m", f"benchmarks.{name}", *sys.argv[1:]])]
+sys.exit(f"These did not finish: {', '.join(failed)}" if failed else 0)
