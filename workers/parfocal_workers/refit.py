@@ -82,7 +82,7 @@ def _fit(archive: Archive, recipe_key: str, magnifications: list[int], thorough:
             summarizers[magnification] = fit_summarizer(patches)
     generation = Generation(recipe_key, hashers, fit_scales(medians))
     if not thorough:
-        kept = before.advice.without_distances()
+        kept = before.advice.model_copy(update={"far": {}})  # The scales that those were measured in have changed.
         return replace(generation, metric=before.metric, teachers=before.teachers, advice=kept)
 
     members = members_of(archive, recipe_key)

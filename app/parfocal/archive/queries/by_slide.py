@@ -11,7 +11,7 @@ from parfocal.archive.bags import features_of, load_bags
 from parfocal.archive.descriptors import entries
 from parfocal.archive.handle import Archive
 from parfocal.archive.live_index import View
-from parfocal.archive.queries.plan import plan_for
+from parfocal.archive.queries.plan import Plan, plan_for
 from parfocal.archive.queries.replies import Agreement, SearchReply, reply_to
 from parfocal.archive.queries.requests import SearchOptions, SearchRequest
 from parfocal.archive.queries.scope import scope_of, slides_of_patient
@@ -20,7 +20,8 @@ from parfocal.archive.training.predictions import predictions_for
 from parfocal.db.tables.slides import Slide
 from parfocal.errors import Conflict
 from parfocal.search.entries import Descriptor
-from parfocal.search.query import Scope
+from parfocal.search.evaluation.results import set_name
+from parfocal.search.query import Ranking, Scope
 
 
 def search_slide(archive: Archive, request: SearchRequest) -> SearchReply:
@@ -58,21 +59,28 @@ def rank(
             warnings.append("own_diagnosis_learned")
 
     ranking = view.index.search(query, plan.method, plan.magnifications, options.k, scope, options.exact, plan.weights)
-    advice = generation.advice.of(plan.method)
-    far = bool(ranking.hits) and advice.is_far(min(hit.distance for hit in ranking.hits), plan.magnifications)
-    if far and not options.like:
+    if far := not options.like and _nothing_close(view, query, plan, scope, ranking):
         warnings.append("nothing_close")
     reply = reply_to(session, ranking, plan.method, plan.magnifications, warnings)
     reply.recommended_for, reply.vote_weights = plan.recommended_for, plan.weights
     reply.predictions = predictions_for(session, slide) if slide else []
 
     as_evaluated = options.exclude == "patient" and not (scope.filters or options.like or plan.narrowed)
-    if as_evaluated and ranking.votes and not far:
+    if as_evaluated and ranking.votes and not far and (measured := generation.advice.methods.get(plan.method)):
         count, lists = ranking.votes[0].count, len(plan.magnifications) if plan.method == "multi" else 1
-        if record := advice.record_of(count, ranking.voters, lists):
+        if record := measured.record_of(count, ranking.voters, lists):
             right = record.right / record.searches
             reply.agreement = Agreement(count=count, voters=ranking.voters, right=right, searches=record.searches)
     return reply
+
+
+def _nothing_close(view: View, query: Descriptor, plan: Plan, scope: Scope, ranking: Ranking) -> bool:
+    """Judged by the plain vector: codes and learned vectors ignore how far a slide lies from all the rest."""
+    if not ranking.hits or (limit := view.generation.advice.far.get(set_name(plan.magnifications))) is None:
+        return False
+    if plan.method != "single":
+        ranking = view.index.search(query, "single", plan.magnifications, 1, scope)
+    return all(hit.distance > limit for hit in ranking.hits)
 
 
 def _site_of(slide: Slide | None, scope: Scope) -> str | None:

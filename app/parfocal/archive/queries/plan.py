@@ -37,7 +37,8 @@ def plan_for(
                 "two or more patients have, and two such diagnoses. With those in the archive, run `parfocal refit`.",
             )
 
-    advice = None if options.magnifications else generation.advice.of(method).sites.get(site or "")
+    measured = generation.advice.methods.get(method)
+    advice = measured.sites.get(site or "") if measured and not options.magnifications else None
     weights = {each: advice.weights[each] for each in magnifications if each in advice.weights} if advice else {}
     if not weights:
         return Plan(method, magnifications, narrowed)

@@ -1,10 +1,7 @@
 """What cross-validation on the archive says about searching it. A generation stores this, and searches consult it."""
 
-from collections.abc import Iterable
-
 from pydantic import BaseModel, Field
 
-from parfocal.search.evaluation.results import set_name
 from parfocal.search.evaluation.scores import Interval
 from parfocal.search.query import Method
 
@@ -30,12 +27,11 @@ class SiteAdvice(BaseModel):
 
 
 class MethodAdvice(BaseModel):
-    accuracy: float | None = Field(None, description="Of the diagnosis, by plurality of three other patients.")
-    interval: Interval | None = None
-    macro_f1: float | None = None
-    sites: dict[str, SiteAdvice] = Field({}, description="Only those where the choice beat all magnifications alike.")
-    agreement: dict[int, dict[int, Record]] = Field({}, description="By voters a list, then by tenths that agree.")
-    far: dict[str, float] = Field({}, description="By magnifications: 99 in 100 searches have a hit this near.")
+    accuracy: float = Field(description="Of the diagnosis, by plurality of three other patients.")
+    interval: Interval
+    macro_f1: float
+    sites: dict[str, SiteAdvice] = Field(description="Only those where the choice beat all magnifications alike.")
+    agreement: dict[int, dict[int, Record]] = Field(description="By voters a list, then by tenths that agree.")
 
     def record_of(self, count: int, voters: int, lists: int) -> Record | None:
         """How searches fared in which about as many voted, and as large a share of them agreed."""
@@ -44,19 +40,12 @@ class MethodAdvice(BaseModel):
         depth = min(AGREEMENT_DEPTHS, key=lambda each: abs(each * lists - voters))
         return self.agreement.get(depth, {}).get(tenths(count, voters))
 
-    def is_far(self, distance: float, magnifications: Iterable[int]) -> bool:
-        return distance > self.far.get(set_name(magnifications), distance)
-
 
 class Advice(BaseModel):
-    preferred: list[Method] = Field(["single"], description="Those shown to beat `single`, best first, and then it.")
+    preferred: list[Method] = ["single"]
+    """Those shown to beat `single`, best first, and then it."""
     methods: dict[Method, MethodAdvice] = {}
-    searches: int = Field(0, description="How many slides with a diagnosis served as queries.")
-
-    def of(self, method: Method) -> MethodAdvice:
-        return self.methods.get(method) or MethodAdvice()
-
-    def without_distances(self) -> "Advice":
-        """For a generation with other hashes and scales, in which the old distances mean nothing."""
-        methods = {method: advice.model_copy(update={"far": {}}) for method, advice in self.methods.items()}
-        return self.model_copy(update={"methods": methods})
+    searches: int = 0
+    """How many slides with a diagnosis served as queries."""
+    far: dict[str, float] = {}
+    """By `set_name`: 99 in 100 slides have another patient's within this distance, by the `single` method."""

@@ -5,7 +5,6 @@ from collections.abc import Mapping
 from itertools import product
 
 import numpy as np
-from numpy.typing import NDArray
 
 from parfocal.search.columns import Rows
 from parfocal.search.evaluation.advice import (
@@ -28,38 +27,42 @@ _MOST_QUERIES = 3000
 _DISTANCE_QUERIES = 500
 _FEWEST_PATIENTS = 30
 """In the archive or at a site, before anything is concluded about it."""
+_SITE_MARGIN = 1.5
+"""Three standard errors: every site is tested for every method, so some would pass a usual test by chance."""
 
 
 def advise(study: Study, report: Report = unreported) -> Advice:
-    trial, everyone = Trial(study, "patient"), np.ones(len(study.members), bool)
+    if len({member.group for member in study.members}) < _FEWEST_PATIENTS:
+        return Advice()
+    trial = Trial(study, "patient")
     queries = _spread(np.flatnonzero(trial.usable), _MOST_QUERIES)
     patients = [study.members[row].group for row in queries]
     truth = [study.members[row].diagnosis or "" for row in queries]
-    judged = len(set(patients)) >= _FEWEST_PATIENTS and len(set(truth)) > 1
-    if len({member.group for member in study.members}) < _FEWEST_PATIENTS:
-        return Advice()
+    advice, right = Advice(far=_far(trial)), {}
+    if len(set(patients)) < _FEWEST_PATIENTS or len(set(truth)) < 2:
+        return advice
 
+    advice.searches = len(queries)
     methods: list[Method] = ["single", "multi", "learned"] if trial.can_learn else ["single", "multi"]
-    advice, right = Advice(searches=len(queries) if judged else 0), {}
     for done, method in enumerate(methods):
         part = between(report, done / len(methods), (done + 1) / len(methods))
-        probes = _spread(np.flatnonzero(everyone), _DISTANCE_QUERIES)
-        nearest = trial.search(method, probes, everyone, VOTERS, report=between(part, 0, 0.15))
-        advice.methods[method] = its = MethodAdvice(far=_far(nearest))
-        if judged:
-            findings = trial.search(method, queries, trial.usable, max(AGREEMENT_DEPTHS), report=between(part, 0.15, 1))
-            judge = _Judge(trial, findings, method)
-            winners = [judge.winner(row, {}) for row in queries]
-            scores, right[method] = score(truth, winners, patients), np.array(winners, object) == truth
-            its.accuracy, its.interval, its.macro_f1 = scores.accuracy, scores.intervals["accuracy"], scores.macro_f1
-            its.agreement, its.sites = judge.agreement(queries), judge.sites(queries)
+        judge = _Judge(trial, trial.search(method, queries, trial.usable, max(AGREEMENT_DEPTHS), report=part), method)
+        winners = [judge.winner(row, {}) for row in queries]
+        scores, right[method] = score(truth, winners, patients), np.array(winners, object) == truth
+        advice.methods[method] = MethodAdvice(
+            accuracy=scores.accuracy,
+            interval=scores.intervals["accuracy"],
+            macro_f1=scores.macro_f1,
+            sites=judge.sites(queries),
+            agreement=judge.agreement(queries),
+        )
 
     # Macro F1 counts each diagnosis alike, so no method wins by giving up the rare ones.
     better = [
         method
         for method in right
         if _surely_better(right[method], right["single"], patients)
-        and (advice.of(method).macro_f1 or 0) >= (advice.of("single").macro_f1 or 0)
+        and advice.methods[method].macro_f1 >= advice.methods["single"].macro_f1
     ]
     advice.preferred = [*sorted(better, key=lambda method: -right[method].mean()), "single"]
     return advice
@@ -109,7 +112,7 @@ class _Judge:
         # The best of many choices always looks good on the slides that chose it, so other folds choose for each.
         chosen = {fold: right[:, folds != fold].sum(axis=1).argmax() for fold in set(folds)}
         held_out = right[[chosen[fold] for fold in folds], np.arange(len(rows))]
-        if not _surely_better(held_out, right[0], patients):
+        if not _surely_better(held_out, right[0], patients, _SITE_MARGIN):
             return None
         return SiteAdvice(
             weights=choices[right.sum(axis=1).argmax()],
@@ -135,18 +138,21 @@ class _Judge:
         return self._trial.votes(self._trial.ballots(self._findings, self._method, row, usable, depth))
 
 
-def _surely_better(right: Mask, baseline: Mask, patients: list[str]) -> bool:
-    return mean_interval(right.astype(int) - baseline, patients).low > 0
+def _surely_better(right: Mask, baseline: Mask, patients: list[str], margin: float = 1.0) -> bool:
+    """Whether the gain exceeds `margin` times the distance to the lower end of its interval."""
+    gains = right.astype(int) - baseline
+    return bool(gains.mean() > margin * (gains.mean() - mean_interval(gains, patients).low))
 
 
-def _far(nearest: Findings) -> dict[str, float]:
-    limits = {}
-    for magnifications, found in nearest.items():
-        distances = [each.least_distance for each in found.values() if each.rows]
+def _far(trial: Trial) -> dict[str, float]:
+    everyone, limits = np.ones(len(trial.members), bool), {}
+    probes = _spread(np.flatnonzero(everyone), _DISTANCE_QUERIES)
+    for magnifications, found in trial.search("single", probes, everyone, 1).items():
+        distances = [each.distance for each in found.values() if each.rows]
         if len(distances) >= _FEWEST_PATIENTS:
             limits[set_name(magnifications)] = float(np.quantile(distances, 0.99, method="higher"))
     return limits
 
 
-def _spread(rows: Rows, most: int) -> NDArray[np.int64]:
+def _spread(rows: Rows, most: int) -> Rows:
     return np.sort(np.random.default_rng(0).permutation(rows)[:most])

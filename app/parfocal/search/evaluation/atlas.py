@@ -29,6 +29,8 @@ def mapped(study: Study) -> list[Point]:
 
 def _medians(study: Study, rows: list[int], magnification: int) -> np.ndarray:
     """Scaled as in a search. The average stands in for a missing one."""
-    average = np.mean([each.medians[magnification] for each in study.descriptors if magnification in each.medians], 0)
+    average: np.ndarray = np.mean(
+        [each.medians[magnification] for each in study.descriptors if magnification in each.medians], 0
+    )
     medians = np.stack([study.descriptors[row].medians.get(magnification, average) for row in rows])
     return np.asarray(medians * scale_of(magnification, study.scales))

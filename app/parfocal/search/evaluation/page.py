@@ -73,7 +73,7 @@ def classes_table(named: Mapping[str, Scores], heading: str = "Diagnosis", measu
     for name in sorted({name for scores in named.values() for name in scores.classes}):
         found = [scores.classes.get(name) for scores in named.values()]
         slides = max(each.slides for each in found if each)
-        rows.append([name, Cell(f"{slides:,}"), *compared([each and getattr(each, measure) for each in found])])
+        rows.append([name, Cell(f"{slides:,}"), *compared([getattr(each, measure, None) for each in found])])
     return Table([heading, "Slides", *named], rows)
 
 

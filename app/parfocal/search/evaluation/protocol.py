@@ -63,7 +63,7 @@ def evaluate(
         exclude=request.exclude,
         unseen_diagnoses=request.unseen_diagnoses,
         slides=int(trial.usable.sum()),
-        patients=len({study.members[row].group for row in np.flatnonzero(trial.usable)}),
+        patients=len({study.members[row].group for row in np.flatnonzero(trial.usable).tolist()}),
         notes=notes,
         runs=runs,
     )
@@ -125,7 +125,7 @@ def _task(
 
 
 def _caveats(trial: Trial, request: EvaluationRequest) -> Iterator[str]:
-    used = [trial.members[row] for row in np.flatnonzero(trial.usable)]
+    used = [trial.members[row] for row in np.flatnonzero(trial.usable).tolist()]
     if request.exclude == "slide":
         yield "Only the query itself was left out, so other slides of its patient may flatter every figure."
     if left_out := sum(member.diagnosis is not None for member in trial.members) - len(used):

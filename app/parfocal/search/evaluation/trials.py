@@ -1,6 +1,6 @@
 """Searching a sample of the archive with its own slides, through the index that serves every search."""
 
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import combinations
@@ -55,14 +55,15 @@ class Study:
 
     @cached_property
     def _learner(self) -> Learner | None:
-        return self.summaries and Learner(self.summaries)
+        return Learner(self.summaries) if self.summaries else None
 
 
 @dataclass(frozen=True)
 class Found:
     rows: list[int]
     """Nearest first, one for each patient."""
-    least_distance: float
+    distance: float
+    """Of the first."""
 
 
 Findings = dict[Magnifications, dict[int, Found]]
@@ -97,8 +98,8 @@ class Trial:
 
     def teachers(self, fold: int) -> Mask:
         """A patient with a slide in the fold teaches nothing, even by slides from another institution."""
-        held_out = {self.members[row].group for row in np.flatnonzero(self.folds == fold)}
-        return self.usable & np.array([member.group not in held_out for member in self.members], bool)
+        held_out = {self.members[row].group for row in np.flatnonzero(self.folds == fold).tolist()}
+        return np.logical_and(self.usable, [member.group not in held_out for member in self.members])
 
     def search(
         self,
@@ -121,8 +122,7 @@ class Trial:
             )
             for magnifications, query in descriptors.items():
                 hits = index.search(query, method, magnifications, k, scope).hits
-                least_distance = min((hit.distance for hit in hits), default=np.inf)
-                findings[magnifications][row] = Found([hit.key for hit in hits], least_distance)
+                findings[magnifications][row] = Found([hit.key for hit in hits], hits[0].distance if hits else np.inf)
         return findings
 
     def ballots(
@@ -175,9 +175,7 @@ class Trial:
         return Index.build(entries, self.study.scales, shortlist_from=shortlist_from)
 
     def _shortlist_from(self, among: Mask) -> int:
-        bags: list[Collection[object]] = [
-            codes for row in np.flatnonzero(among) for codes in self.study.descriptors[row].codes.values()
-        ]
+        bags = [codes for row in np.flatnonzero(among).tolist() for codes in self.study.descriptors[row].codes.values()]
         patches = sum(map(len, bags))
         return 1000 if patches**2 > _MOST_EXACT_PAIRS * len(bags) else SHORTLIST_FROM
 
