@@ -6,7 +6,7 @@ from pydantic import BaseModel, Field
 from sqlalchemy import ColumnElement, func, or_, select, update
 from sqlalchemy.orm import Session, aliased
 
-from parfocal.archive.estimates import SLIDE_JOBS, seconds_for
+from parfocal.archive.estimates import REEMBED_JOB, SLIDE_JOBS, seconds_for
 from parfocal.archive.recipes import stored_recipe
 from parfocal.archive.status import INDEX_JOB, NOT_THE_SLIDES_FAULT
 from parfocal.db.base import now
@@ -71,16 +71,17 @@ def summary(session: Session, workers: int) -> Summary:
         if kind in SLIDE_JOBS:
             left, under_way, oldest = left + count, under_way + progress, [*oldest, created_at]
     stopped = select(Job.status, func.count()).where(_STOPPED, _LISTED, _CURRENT).group_by(Job.status)
-    counts |= {status: count for status, count in session.execute(stopped)}
+    counts |= dict(session.execute(stopped).tuples().all())
     finished = select(func.count()).where(Job.status.in_(("succeeded", "failed")), Job.kind.in_(SLIDE_JOBS))
     done = session.scalars(finished.where(Job.finished_at >= min(oldest))).one() if left else 0
+    kind = REEMBED_JOB if state.next_recipe_key else INDEX_JOB
     return Summary(
         paused=state.paused,
         **counts,
         slides_done=done,
         slides_left=left,
         progress=(done + under_way) / (done + left) if left else None,
-        seconds_left=seconds_for(session, left - under_way, workers) if left and not state.paused else None,
+        seconds_left=seconds_for(session, left - under_way, workers, kind) if left and not state.paused else None,
         shares_away=session.scalars(select(func.count()).where(Root.away)).one(),
         next_recipe=state.next_recipe_key and stored_recipe(session, state.next_recipe_key).name,
     )

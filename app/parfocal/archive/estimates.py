@@ -7,6 +7,7 @@ from sqlalchemy.orm import Session
 
 from parfocal.archive.status import INDEX_JOB
 from parfocal.db.base import Json
+from parfocal.db.database import state_of
 from parfocal.db.tables.features import BagRow, DescriptorRow
 from parfocal.db.tables.jobs import Job
 from parfocal.db.tables.slides import Preview
@@ -17,27 +18,32 @@ SLIDE_JOBS = (INDEX_JOB, REEMBED_JOB)
 _SAMPLE_SLIDES = 50
 
 
-def seconds_for(session: Session, slides: float, workers: int) -> float | None:
+def seconds_for(session: Session, slides: float, workers: int, kind: str) -> float | None:
     """`workers` is this machine's number; more count if more are seen at work."""
-    if not (recent := _recently_embedded(session)):
+    if not (recent := _recently_embedded(session, kind)):
         return None
     busy = session.scalars(select(func.count()).where(Job.status == "running", Job.kind.in_(SLIDE_JOBS))).one()
     return fmean(job.result["seconds"]["total"] for job in recent) * slides / max(workers, busy)
 
 
-def bytes_for(session: Session, slides: int) -> int | None:
-    if not (keys := {job.slide_key for job in _recently_embedded(session)}):
+def bytes_for(session: Session, slides: int, kind: str) -> int | None:
+    if not (keys := {job.slide_key for job in _recently_embedded(session, kind)}):
         return None
-    sizes = {
-        BagRow.slide_key: func.length(BagRow.features) + func.length(BagRow.positions),
-        DescriptorRow.slide_key: 2 * func.length(DescriptorRow.arrays),  # The snapshot holds them again.
-        Preview.slide_key: func.length(Preview.thumbnail_jpeg) + func.length(Preview.mask_png),
-    }
-    stored = sum(session.scalar(select(func.sum(size)).where(key.in_(keys))) or 0 for key, size in sizes.items())
+    state = state_of(session)
+    in_recipe = BagRow.recipe_key == (state.recipe_key if kind == INDEX_JOB else state.next_recipe_key)
+    bags = select(func.sum(func.length(BagRow.features) + func.length(BagRow.positions)))
+    descriptors = select(2 * func.sum(func.length(DescriptorRow.arrays)))  # The snapshot holds them again.
+    previews = select(func.sum(func.length(Preview.thumbnail_jpeg) + func.length(Preview.mask_png)))
+    sums = (
+        bags.where(BagRow.slide_key.in_(keys), in_recipe),
+        descriptors.where(DescriptorRow.slide_key.in_(keys)),
+        previews.where(Preview.slide_key.in_(keys)),
+    )
+    stored = sum(session.scalar(each) or 0 for each in sums)
     return int(stored * slides / len(keys))
 
 
-def _recently_embedded(session: Session) -> list[Row[int | None, Json]]:
-    succeeded = select(Job.slide_key, Job.result).where(Job.status == "succeeded", Job.kind.in_(SLIDE_JOBS))
+def _recently_embedded(session: Session, kind: str) -> list[Row[int | None, Json]]:
+    succeeded = select(Job.slide_key, Job.result).where(Job.status == "succeeded", Job.kind == kind)
     recent = session.execute(succeeded.order_by(Job.key.desc()).limit(_SAMPLE_SLIDES))
     return [job for job in recent if "total" in (job.result or {}).get("seconds", ())]

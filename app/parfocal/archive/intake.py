@@ -1,7 +1,7 @@
 """Taking in slide files, which registers them and queues their indexing."""
 
 import shutil
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path, PureWindowsPath
 
@@ -10,12 +10,14 @@ from sqlalchemy import select
 from sqlalchemy.orm import Session
 
 from parfocal.archive.handle import Archive
-from parfocal.archive.linking import link_known_metadata
+from parfocal.archive.linking import identity_marks, link_known_metadata
 from parfocal.archive.metadata import Metadata, Source, set_metadata, tidy
 from parfocal.archive.recipes import refuse_slide_files_if_imported
-from parfocal.archive.roots import permitted, root_for
+from parfocal.archive.registering import Registrar
+from parfocal.archive.roots import permitted, set_away
 from parfocal.archive.slides import SlideView
-from parfocal.archive.status import INDEX_JOB, queue_indexing
+from parfocal.archive.status import INDEX_JOB, confirm_metadata, queue_indexing
+from parfocal.archive.tombstones import admit, file_mark
 from parfocal.db.base import new_id
 from parfocal.db.tables.jobs import Job
 from parfocal.db.tables.slides import Origin, Slide
@@ -30,39 +32,19 @@ class Accepted(BaseModel):
     job: JobView
 
 
-def register_files(
-    session: Session, folder: Path, files: Sequence[SlideFile], priority: Priority, fallback_mpp: float | None = None
-) -> list[Slide]:
-    """The slides of these files under a resolved folder. Those known and unchanged are left alone."""
-    refuse_slide_files_if_imported(session)
-    root = root_for(session, folder)
-    by_path = {file.path.relative_to(root.path).as_posix(): file for file in files}
-    rows = session.scalars(select(Slide).where(Slide.root_id == root.id, Slide.relative_path.in_(by_path)))
-    slides = {slide.relative_path: slide for slide in rows}
-    new, stale = [], []
-    for path, file in by_path.items():
-        if (slide := slides.get(path)) is None:
-            slide = slides[path] = Slide(name=file.name, origin="reference", root_id=root.id, relative_path=path)
-            new.append(slide)
-        rescaled = fallback_mpp is not None and slide.error_code == "unknown_scale"
-        if rescaled or (slide.size_bytes, slide.mtime_ns) != (file.size_bytes, file.mtime_ns):
-            slide.size_bytes, slide.mtime_ns = file.size_bytes, file.mtime_ns
-            slide.fallback_mpp = fallback_mpp or slide.fallback_mpp
-            stale.append(slide)
-    session.add_all(new)
-    session.flush()
-    link_known_metadata(session, new)
-    queue_indexing(session, stale, priority)
-    return [slides[path] for path in by_path]
-
-
 def add_reference(archive: Archive, path: str, metadata: Metadata) -> Accepted:
     root, found = permitted(path, archive.settings.archive_roots)
     file = slide_file(found)
     for member in file.members:
         permitted(member, [root])
+    registrar = Registrar(archive, root, Priority.SOMEONE_WAITS)
+    with archive.read() as session:
+        new = registrar.survey(session, [file]).new
+    moved = registrar.moves.find(new)
     with archive.write() as session:
-        [slide] = register_files(session, root, [file], Priority.SOMEONE_WAITS)
+        admit(session, [file_mark(file.path, file.size_bytes)])
+        [slide] = registrar.register(session, [file], moved)
+        set_away(session, slide.root_id or 0, False)
         return _accept(session, slide, metadata, "edit")
 
 
@@ -120,6 +102,7 @@ def register_upload(
 
 def _accept(session: Session, slide: Slide, metadata: Metadata, source: Source) -> Accepted:
     stated = {field: value for field, value in metadata.given().items() if value is not None}
+    admit(session, identity_marks(stated))
     set_metadata(session, [(slide, stated)], source)
     link_known_metadata(session, [slide])
     if slide.status == "failed":
@@ -127,4 +110,7 @@ def _accept(session: Session, slide: Slide, metadata: Metadata, source: Source) 
     latest = select(Job).where(Job.slide_key == slide.key, Job.kind == INDEX_JOB).order_by(Job.key.desc()).limit(1)
     job = session.scalars(latest).one()
     job.priority = Priority.SOMEONE_WAITS.value
+    if stated.keys() - {"mpp"}:  # It was given for the file as it is now.
+        job.payload = {"confirmed": True}
+        confirm_metadata(session, slide)
     return Accepted(slide=SlideView.of(slide), job=JobView.of(job))

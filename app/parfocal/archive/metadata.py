@@ -10,6 +10,7 @@ from sqlalchemy.orm import Session
 
 from parfocal.archive.status import queue_indexing
 from parfocal.db.changes import record_changes
+from parfocal.db.database import BATCH_ROWS
 from parfocal.db.tables.slides import Slide, Term
 from parfocal.jobs.queue import Priority
 
@@ -17,6 +18,7 @@ IDENTIFIERS = ("patient", "issuer", "accession")
 LABELS = ("site", "diagnosis", "institution", "stain", "preparation")
 """Fields whose spellings are merged. Identifiers are not: `ab1` and `AB1` may be two patients."""
 MAX_TEXT = 500
+MPP_RANGE = 0.01, 100
 
 Source = Literal["edit", "sheet", "case", "header"]
 
@@ -35,7 +37,8 @@ def _blank_is_none(value: object) -> object:
 
 Text = Annotated[Annotated[str, Field(max_length=MAX_TEXT), AfterValidator(tidy)] | None, Field()]
 Mpp = Annotated[
-    Annotated[float, Field(ge=0.01, le=100, description="Micrometres per pixel at full resolution.")] | None,
+    Annotated[float, Field(ge=MPP_RANGE[0], le=MPP_RANGE[1], description="Micrometres per pixel at full resolution.")]
+    | None,
     BeforeValidator(_blank_is_none),
 ]
 
@@ -64,7 +67,17 @@ class Spellings:
 
     def __init__(self, session: Session) -> None:
         self._session = session
-        self._known: dict[tuple[str, str], str] = {}
+        self._known: dict[tuple[str, str], str | None] = {}
+
+    def look_up(self, statements: Iterable[Mapping[str, Any]]) -> None:
+        """Spares a query for each, which counts where every diagnosis is worded differently."""
+        wanted = {(field, text.casefold()) for each in statements for field in LABELS if (text := each.get(field))}
+        self._known |= dict.fromkeys(wanted - self._known.keys())
+        for field in {field for field, _ in wanted}:
+            texts = [text for each, text in wanted if each == field]
+            for start in range(0, len(texts), BATCH_ROWS):
+                terms = select(Term).where(Term.field == field, Term.folded.in_(texts[start : start + BATCH_ROWS]))
+                self._known |= {(field, term.folded): term.spelling for term in self._session.scalars(terms)}
 
     def find(self, field: str, text: str) -> str:
         return self._stored(field, text) or text
@@ -82,8 +95,6 @@ class Spellings:
         if key not in self._known:
             with self._session.no_autoflush:
                 spelling = self._session.scalar(select(Term.spelling).filter_by(field=field, folded=key[1]))
-            if spelling is None:
-                return None
             self._known[key] = spelling
         return self._known[key]
 
@@ -100,17 +111,24 @@ def set_metadata(
 
     `inherited` marks a diagnosis as the case's or the patient's, which never replaces the slide's own.
     """
-    spellings, changed, rescaled = Spellings(session), [], []
+    spellings, edits, changed, rescaled = Spellings(session), list(edits), [], []
+    spellings.look_up(values for _, values in edits)
     for slide, values in edits:
         columns = _columns(slide, values, spellings, inherited=inherited, preliminary=preliminary)
         fields = ["mpp" if column == "stated_mpp" else column for column in columns]
-        slide.sources = {**(slide.sources or {}), **{field: source for field in fields if field in values}}
+        sources = {**(slide.sources or {}), **{field: source for field in fields if field in values}}
+        # An edit that clears a field is remembered, so that no sheet fills it again.
+        slide.sources = {
+            field: by for field, by in sources.items() if by != "sheet" or values.get(field, by) is not None
+        }
         if not (news := {column: value for column, value in columns.items() if getattr(slide, column) != value}):
             continue
         for column, value in news.items():
             setattr(slide, column, value)
         changed.append(slide)
-        if "stated_mpp" in news and slide.relative_path is not None:
+        # A job that still waits will read the new scale.
+        waits = slide.status == "queued" and source != "edit"
+        if "stated_mpp" in news and slide.relative_path is not None and not waits:
             rescaled.append(slide)
     session.flush()
     record_changes(session, [slide.key for slide in changed if slide.patches])

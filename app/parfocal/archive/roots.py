@@ -31,6 +31,15 @@ def on_disk(stored: Path | str) -> Path:
     return Path(os.fspath(stored).translate(_TO_SURROGATES))
 
 
+def shown_name(name: str) -> str:
+    return name if name.isascii() else os.fsencode(name).decode(errors="replace")
+
+
+def resolved(path: Path) -> Path:
+    """A link to a file keeps its own name, which is what sheets and people know it by."""
+    return path.resolve() if path.is_dir() else path.parent.resolve() / path.name
+
+
 def is_reachable(folder: Path) -> bool:
     """An empty folder is taken for the mount point of a share that is not mounted. Answers even if the share hangs."""
     if (earlier := _probes.get(folder)) and earlier.is_alive():

@@ -16,10 +16,11 @@ INDEX_JOB = "index"
 
 NOT_THE_SLIDES_FAULT = frozenset(
     {"cancelled", "file_missing", "file_unreachable", "disk_full", "database_unavailable", "out_of_memory"}
-    | {"model_unavailable", "bad_recipe", "worker_lost", "internal_error"}
+    | {"model_unavailable", "bad_recipe", "worker_lost", "internal_error", "left_out"}
 )
 """Faults after which the same file is worth another try."""
 FILE_MISSING = "file_missing", "The file is no longer at its path. Put it back, or index the folder that it moved to."
+LEFT_OUT = "left_out", "The file could not be read when the archive changed its recipe. Mend that, then index it again."
 
 _BEYOND_REPAIR = frozenset({"unreadable", "unsupported_format", "worker_lost", "internal_error"})
 """Faults that no edit in Parfocal cures."""

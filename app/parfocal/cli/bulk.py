@@ -2,8 +2,8 @@
 
 import typer
 
-from parfocal.cli import jobs
+from parfocal.cli import jobs, recipes, sheets
 
 commands = typer.Typer()
-for feature in (jobs,):
+for feature in (sheets, jobs, recipes):
     commands.add_typer(feature.commands)

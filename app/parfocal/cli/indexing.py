@@ -1,14 +1,22 @@
-"""`index` and `refit`."""
+"""`index`, `watch`, `confirm` and `refit`."""
 
+import time
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from parfocal.cli.opening import open_archive
-from parfocal.cli.output import AsJson, print_json
+from parfocal.cli.output import AsJson, counted, print_json, printable, say
+from parfocal.cli.sheets import Columns, Keep, Labels, Sheets, SkipBadRows
+
+if TYPE_CHECKING:
+    from parfocal.archive.handle import Archive
+    from parfocal.archive.scanning import Scan
 
 commands = typer.Typer()
+
+_AWAY_SECONDS = 5
 
 Sheet = Annotated[Path | None, typer.Option(exists=True, dir_okay=False, help="A CSV, TSV or Excel sheet to apply.")]
 FallbackMpp = Annotated[
@@ -21,28 +29,126 @@ def index(
     paths: Annotated[list[Path], typer.Argument(exists=True, metavar="PATH...", help="Slides, or folders of them.")],
     metadata: Sheet = None,
     mpp: FallbackMpp = None,
+    columns: Columns = None,
+    keep: Keep = None,
+    labels: Labels = None,
+    skip_bad_rows: SkipBadRows = False,
+    wait: Annotated[bool, typer.Option(help="Without waiting, a running server or worker does the indexing.")] = True,
     as_json: AsJson = False,
 ) -> None:
     """Index slides and wait for them.
 
-    The files are only read. Exits with 1 if any slide is not ready, after finishing the rest.
+    The files are only read. Run it again to go on after a stop, or to take in what has changed.
+    Exits with 1 if any slide is not ready, after finishing the rest.
     """
+    from contextlib import nullcontext
+
     from parfocal.archive.recipes import check_configured_recipe
-    from parfocal.archive.scanning import scan
+    from parfocal.archive.sheets.reading import Options
     from parfocal.cli.outcome import finish_batch
-    from parfocal.cli.sheets import apply_sheets
     from parfocal.cli.waiting import wait_for_refits, wait_for_slides
     from parfocal.jobs.launch import embedded_workers
 
     archive = open_archive()
+    options = Options(columns or (), keep or (), labels)
+    sheets = Sheets.read(archive, paths, metadata, options, skip_bad_rows=skip_bad_rows)
     check_configured_recipe(archive)
-    with embedded_workers(archive.settings):
-        scans = [scan(archive, path, mpp) for path in paths]
-        apply_sheets(archive, paths, metadata)
+    sheets.hold()
+    with embedded_workers(archive.settings) if wait else nullcontext():
+        scans = [_scan_patiently(archive, path, mpp) for path in paths]
         slide_keys = [key for each in scans for key in each.slide_keys]
-        wait_for_slides(archive, slide_keys)
-        wait_for_refits(archive)
-    finish_batch(archive, slide_keys, [skipped for each in scans for skipped in each.skipped], as_json)
+        reports = sheets.apply()
+        if wait:
+            wait_for_slides(archive, slide_keys)
+            if any(report.ambiguous for report in reports):  # A namesake may have turned out to be a mere copy.
+                reports = sheets.apply()
+                wait_for_slides(archive, slide_keys)
+            wait_for_refits(archive)
+    skipped = [file for each in scans for file in each.skipped if file.path not in sheets.paths]
+    counts = {name: sum(getattr(each.counts, name) for each in scans) for name in type(scans[0].counts).model_fields}
+    more = {"files": counts, "sheets": [report.model_dump() for report in reports]}
+    if wait:
+        finish_batch(archive, slide_keys, skipped, as_json, more=more)
+    elif as_json:
+        print_json({**more, "skipped": [{"path": str(each.path), "reason": each.reason} for each in skipped]})
+    else:
+        print(*(printable(f"Skipped {each.path}: {each.reason}\n") for each in skipped), sep="", end="")
+        print(f"{counted(len(slide_keys), 'slide')} registered. Follow them with `parfocal jobs status`.")
+
+
+def _scan_patiently(archive: "Archive", path: Path, fallback_mpp: float | None) -> "Scan":
+    """A share that goes away in mid-scan is waited for. One that is away from the start is an error."""
+    from parfocal.archive.scanning import ShareAway, scan
+
+    begun, said = False, False
+
+    def on_progress() -> None:
+        nonlocal begun
+        begun = True
+
+    while True:
+        try:
+            found = scan(archive, path, fallback_mpp, on_progress=on_progress)
+        except ShareAway as error:
+            if not begun:
+                raise
+            if not said:
+                say(error.message)
+            said = True
+            time.sleep(_AWAY_SECONDS)
+        else:
+            say(f"{path}: {found.counts.described() or 'no slide files'}.")
+            return found
+
+
+@commands.command()
+def watch(
+    folders: Annotated[list[Path], typer.Argument(exists=True, file_okay=False, metavar="FOLDER...")],
+    mpp: FallbackMpp = None,
+) -> None:
+    """Index slides as they appear in folders, until stopped.
+
+    A file is taken once it has not changed for PARFOCAL_SETTLE_SECONDS.
+    """
+    from parfocal.archive.recipes import check_configured_recipe
+    from parfocal.archive.scanning import ShareAway
+    from parfocal.archive.watching import Watcher, WatchSettings
+    from parfocal.jobs.launch import embedded_workers
+    from parfocal.settings import from_environment
+
+    archive, settle_seconds = open_archive(), from_environment(WatchSettings).settle_seconds
+    check_configured_recipe(archive)
+    watchers, said = [Watcher(folder, settle_seconds, mpp) for folder in folders], dict.fromkeys(folders, "")
+    say(f"Watching. A file is indexed once it has not changed for {settle_seconds:g} s.")
+    with embedded_workers(archive.settings):
+        while True:
+            watcher = min(watchers, key=lambda each: each.due_at)
+            time.sleep(max(0.0, watcher.due_at - time.monotonic()))
+            try:
+                counts = watcher.look(archive).counts
+                if news := counts.model_copy(update={"unchanged": 0, "missing": 0}).described():
+                    say(f"{watcher.folder}: {news}.")
+                trouble = str(watcher.sheet_fault or "")
+            except ShareAway as error:
+                trouble = error.message
+            if trouble and trouble != said[watcher.folder]:
+                say(trouble)
+            said[watcher.folder] = trouble
+
+
+@commands.command()
+def confirm(slides: Annotated[list[str], typer.Argument(metavar="SLIDE...", help="Ids or names.")]) -> None:
+    """State that slides' metadata still applies, after their files were replaced."""
+    from parfocal.archive.slides import find_slide
+    from parfocal.archive.status import confirm_metadata
+    from parfocal.errors import NotFound
+
+    with open_archive().write() as session:
+        for text in slides:
+            if (slide := find_slide(session, text)) is None:
+                raise NotFound("slide_not_found", f"No slide has the id or name {text}. Nothing was confirmed.")
+            confirm_metadata(session, slide)
+    print(f"Confirmed {counted(len(slides), 'slide')}.")
 
 
 @commands.command()

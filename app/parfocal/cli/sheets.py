@@ -1,16 +1,140 @@
-"""Applying a metadata sheet from a command."""
+"""`metadata`, and the sheets that other commands take."""
 
-import csv
+from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Self
 
-from parfocal.archive.handle import Archive
-from parfocal.archive.metadata import Metadata, set_metadata
-from parfocal.archive.slides import find_slide
+import typer
+
+from parfocal.cli.opening import open_archive
+from parfocal.cli.output import AsJson, counted, print_json, printable, say
+
+if TYPE_CHECKING:
+    from parfocal.archive.handle import Archive
+    from parfocal.archive.sheets.folders import FolderSheet
+    from parfocal.archive.sheets.loading import Report
+    from parfocal.archive.sheets.reading import Options
+
+commands = typer.Typer()
+
+Columns = Annotated[
+    list[str] | None,
+    typer.Option("--column", metavar="FIELD=HEADING", help="Read a field from this column; FIELD= leaves it out."),
+]
+Keep = Annotated[
+    list[str] | None, typer.Option(metavar="HEADING", help="Store this column too. No other column is stored.")
+]
+Labels = Annotated[
+    Path | None,
+    typer.Option(exists=True, dir_okay=False, help="A table of two columns: a diagnosis as written, and its label."),
+]
+SkipBadRows = Annotated[
+    bool, typer.Option("--skip-bad-rows", help="Leave out conflicting and invalid rows instead of refusing the sheet.")
+]
+
+_OUTCOMES = {
+    "unmatched": "unmatched, and kept for slides that arrive later",
+    "ambiguous": "ambiguous, and not applied",
+    "conflicting": "conflicting, and not applied",
+    "invalid": "invalid, and not applied",
+    "outdated": "corrected since; the correction stays unless you pass --overwrite",
+    "deleted": "about a deleted slide or patient, and not stored",
+}
 
 
-def apply_sheets(archive: Archive, paths: list[Path], named: Path | None) -> None:
-    sheets = [path / "metadata.csv" for path in paths if (path / "metadata.csv").is_file()] + ([named] if named else [])
-    for sheet in sheets:
-        with archive.write() as session, sheet.open() as file:
-            rows = [(find_slide(session, row.pop("slide")), Metadata(**row).given()) for row in csv.DictReader(file)]
-            set_metadata(session, [(slide, values) for slide, values in rows if slide], "sheet")
+@commands.command()
+def metadata(
+    sheet: Annotated[Path, typer.Argument(exists=True, dir_okay=False, help="A CSV, TSV or Excel file.")],
+    columns: Columns = None,
+    keep: Keep = None,
+    labels: Labels = None,
+    worksheet: Annotated[str | None, typer.Option(help="Which of a workbook's sheets to read.")] = None,
+    dry_run: Annotated[
+        bool, typer.Option("--dry-run", help="Show the columns and the changes; store nothing.")
+    ] = False,
+    overwrite: Annotated[
+        bool, typer.Option("--overwrite", help="Apply even values that were corrected since.")
+    ] = False,
+    skip_bad_rows: SkipBadRows = False,
+    as_json: AsJson = False,
+) -> None:
+    """Load a sheet of patients, diagnoses and other metadata.
+
+    Rows name a slide, an accession or a patient, and may come before their slides. Blank cells erase nothing.
+    """
+    from parfocal.archive.sheets.loading import load_sheet
+    from parfocal.archive.sheets.reading import Options, read_sheet
+    from parfocal.cli.waiting import wait_for_rescaled
+
+    archive = open_archive()
+    read = read_sheet(sheet, Options(columns or (), keep or (), labels, worksheet), archive.settings.max_sheet_rows)
+    if not (skip_bad_rows or dry_run):
+        read.refuse_faults()
+    with wait_for_rescaled(archive):
+        report = load_sheet(archive, read, dry_run=dry_run, overwrite=overwrite)
+        if as_json:
+            print_json(report.model_dump())
+        else:
+            print(printable(described(report)), flush=True)
+    raise typer.Exit(1 if read.faults and not skip_bad_rows else 0)
+
+
+def described(report: "Report", *, changes: bool = True) -> str:
+    from parfocal.archive.sheets.reading import listed
+
+    mapping = [f"{field} from '{heading}'" for field, heading in report.columns.items()]
+    lines = [f"Columns: {', '.join(mapping + [f'{heading!r} kept' for heading in report.kept])}."]
+    lines.append(f"{counted(report.matched, 'row')} matched.")
+    if changes:
+        fields = ", ".join(f"{field} {count:,}" for field, count in report.changes.items())
+        verb = "changed" if report.applied else "would change"
+        lines.append(f"{counted(report.slides_changed, 'slide')} {verb}{f' ({fields})' if fields else ''}.")
+    if not report.applied:
+        lines += [
+            f"  {each.slide}: {each.field} {each.old or '(blank)'} -> {each.new or '(blank)'}"
+            for each in report.examples
+        ]
+    lines += [f"{listed(numbers)}: {text}." for kind, text in _OUTCOMES.items() if (numbers := getattr(report, kind))]
+    return "\n".join(lines + report.messages + ["This was a dry run: nothing was stored."] * (not report.applied))
+
+
+@dataclass(frozen=True)
+class Sheets:
+    """The sheet that a command was given, and those at the top of its folders."""
+
+    archive: "Archive"
+    sheets: Sequence["FolderSheet"]
+
+    @classmethod
+    def read(
+        cls,
+        archive: "Archive",
+        paths: Sequence[Path],
+        named: Path | None,
+        options: "Options | None" = None,
+        *,
+        skip_bad_rows: bool = False,
+    ) -> Self:
+        from parfocal.archive.sheets.folders import read_sheets
+
+        return cls(archive, read_sheets(archive.settings, paths, named, options, skip_bad_rows=skip_bad_rows))
+
+    @property
+    def paths(self) -> set[Path]:
+        return {each.path for each in self.sheets}
+
+    def hold(self) -> None:
+        """Store the rows before their slides, so that each slide has its scale by the time it is indexed."""
+        for each in self.sheets:
+            each.load(self.archive, before_scan=True)
+
+    def apply(self) -> list["Report"]:
+        reports = [each.load(self.archive) for each in self.sheets]
+        for each, report in zip(self.sheets, reports, strict=True):
+            say(f"Applied {each.path}. {described(report, changes=False)}")
+        return reports
+
+
+def apply_sheets(archive: "Archive", paths: Sequence[Path], named: Path | None) -> None:
+    Sheets.read(archive, paths, named).apply()

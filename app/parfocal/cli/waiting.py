@@ -1,18 +1,26 @@
 """Waiting for jobs, with a progress bar. Call inside `embedded_workers`."""
 
+import shutil
 import time
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
 
 from rich.console import Console
+from rich.filesize import decimal
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
 from sqlalchemy import func, select
 
+from parfocal.archive import estimates
 from parfocal.archive.handle import Archive
+from parfocal.archive.roots import away_folders
 from parfocal.archive.status import INDEX_JOB
 from parfocal.archive.storing import REFIT_JOB
-from parfocal.cli.output import say
+from parfocal.cli.jobs import roughly
+from parfocal.cli.output import counted, say
+from parfocal.db.database import state_of
 from parfocal.db.tables.jobs import Job
 from parfocal.errors import ParfocalError
+from parfocal.jobs.launch import embedded_workers
 from parfocal.jobs.queue import UNFINISHED, get_job
 from parfocal.jobs.views import JobView
 
@@ -46,21 +54,52 @@ def wait_for_job(archive: Archive, job_id: str, description: str) -> JobView:
             idleness.rest(_POLL_SECONDS)
 
 
-def wait_for_slides(archive: Archive, slide_keys: Collection[int]) -> None:
-    wanted, total, idleness = set(slide_keys), None, _Idleness(archive)
-    unfinished = select(Job.slide_key, Job.progress).where(Job.kind == INDEX_JOB, UNFINISHED)
+def wait_for_slides(archive: Archive, slide_keys: Collection[int] | None, kind: str = INDEX_JOB) -> None:
+    """For these slides or, given None, for all. Says what they will take as soon as the archive has timed one."""
+    wanted, total, estimated, idleness = slide_keys and set(slide_keys), 0, False, _Idleness(archive)
+    unfinished = select(Job.slide_key, Job.progress).where(Job.kind == kind, UNFINISHED)
     with progress_bar() as bar:
         task = bar.add_task("Indexing")
         while True:
             started = time.monotonic()
             with archive.read() as session:
-                left = [progress for key, progress in session.execute(unfinished) if key in wanted]
+                left = [progress for key, progress in session.execute(unfinished) if wanted is None or key in wanted]
+            total = max(total, len(left))
+            estimated = estimated or (total > 0 and _say_estimate(archive, total, kind))
             if not left:
                 return
-            total = total or len(left)
             description = f"Indexing: {total - len(left):,} of {total:,} slides"
             bar.update(task, total=total, completed=total - len(left) + sum(left), description=description)
             idleness.rest(max(_POLL_SECONDS, 20 * (time.monotonic() - started)))  # A long backlog is slow to count.
+
+
+def _say_estimate(archive: Archive, slides: int, kind: str) -> bool:
+    with archive.read() as session:
+        seconds = estimates.seconds_for(session, slides, archive.settings.workers, kind)
+        size_bytes = estimates.bytes_for(session, slides, kind)
+    if seconds is None or size_bytes is None:
+        return False
+    text = f"Estimate for {counted(slides, 'slide')}: about {roughly(seconds)} and {decimal(size_bytes)} of disk"
+    if archive.database.is_sqlite:
+        free_bytes = shutil.disk_usage(archive.settings.home).free
+        text += f", of {decimal(free_bytes)} free" + ". That is too little: make room" * (size_bytes > free_bytes)
+    say(f"{text}.")
+    return True
+
+
+@contextmanager
+def wait_for_rescaled(archive: Archive) -> Iterator[None]:
+    """Sees to the slides that the block queues, unless they join a backlog, which has its own workers."""
+    any_job = select(Job.key).where(Job.kind == INDEX_JOB, UNFINISHED).limit(1)
+    with archive.read() as session:
+        busy = session.scalar(any_job) is not None or state_of(session).paused
+    yield
+    with archive.read() as session:
+        queued = session.scalar(any_job) is not None
+    if queued and not busy:
+        with embedded_workers(archive.settings):
+            wait_for_slides(archive, None)
+            wait_for_refits(archive)
 
 
 def wait_for_refits(archive: Archive) -> None:
@@ -74,18 +113,26 @@ def wait_for_refits(archive: Archive) -> None:
 
 
 class _Idleness:
-    """Says once that nothing is being done, instead of waiting in silence."""
+    """Says why nothing is being done, instead of waiting in silence."""
 
     def __init__(self, archive: Archive) -> None:
-        self._archive, self._since, self._said = archive, time.monotonic(), False
+        self._archive, self._since, self._said = archive, time.monotonic(), ""
 
     def rest(self, seconds: float) -> None:
         time.sleep(seconds)
-        if self._said:
-            return
         with self._archive.read() as session:
             if session.scalar(select(func.count()).where(Job.status == "running")):
                 self._since = time.monotonic()
-        if time.monotonic() - self._since > _PATIENCE_SECONDS:
-            self._said = True
-            say("No job is running. Check that a worker is up, that jobs are not paused and that the share is mounted.")
+                return
+            paused, away = state_of(session).paused, away_folders(session)
+        if paused:
+            cause = "Jobs are paused. Go on with `parfocal jobs resume`."
+        elif away:
+            cause = f"Waiting for {', '.join(map(str, away))}, which cannot be reached. Check that it is mounted."
+        elif time.monotonic() - self._since > _PATIENCE_SECONDS:
+            cause = "No job is running. Check that a worker is up."
+        else:
+            return
+        if cause != self._said:
+            self._said = cause
+            say(cause)

@@ -11,7 +11,7 @@ KeyField = Literal["slide", "accession", "patient"]
 
 
 class SheetScope(Base):
-    """One loading of a sheet, and the slides that it is about."""
+    """The slides that some sheets are about."""
 
     __tablename__ = "sheet_scopes"
 
@@ -29,16 +29,21 @@ class SheetRow(Base):
     __table_args__ = (Index(None, "key", "key_field"),)
 
     id: Mapped[int] = mapped_column(primary_key=True)
-    scope_id: Mapped[int] = mapped_column(ForeignKey("sheet_scopes.id"))
+    scope_id: Mapped[int | None] = mapped_column(ForeignKey("sheet_scopes.id"))
+    loading: Mapped[str | None]
+    """The same for rows that were loaded together."""
     key_field: Mapped[KeyField] = mapped_column(Text)
     key: Mapped[str]
-    """A slide's stem, an accession or a patient."""
+    """A slide's folded path less its extension, an accession or a patient."""
     detail: Mapped[str]
     """The slide's name or path as written, or the patient's issuer."""
     patient: Mapped[str | None] = mapped_column(index=True)
+    accession: Mapped[str | None] = mapped_column(index=True)
     """Whose row it is, so that it can be deleted with them."""
     stated: Mapped[Json]
     """By field. A kept column's heading comes after a plus sign."""
     slide_key: Mapped[int | None] = mapped_column(ForeignKey("slides.key", ondelete="CASCADE"), index=True)
     settled: Mapped[bool] = mapped_column(default=False)
     """The slide was there when the sheet was loaded. Otherwise a namesake's arrival reopens the match."""
+    outside: Mapped[bool] = mapped_column(default=False)
+    """The slide lies outside the sheet's scope."""

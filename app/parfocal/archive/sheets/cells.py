@@ -1,0 +1,148 @@
+"""The cells of a CSV, TSV or Excel file, as the text that a person sees in them."""
+
+import csv
+import io
+import re
+import zipfile
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from datetime import date, time, timedelta
+from functools import cache, partial
+from pathlib import Path
+from typing import Any
+
+from parfocal.errors import InvalidInput, TooLarge
+
+MAX_SHEET_BYTES = 1024**3
+
+_SEPARATORS = ",;\t|"
+_WORKBOOK_SIGNATURES = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
+_PADDING_FORMAT = re.compile(rb'formatCode="0{2,}"')
+_EXACT_DIGITS = 15
+
+Rows = Iterator[tuple[int, list[str]]]
+"""Numbered as a spreadsheet numbers them."""
+
+
+class DateText(str):
+    """A date cell, which is what Excel makes of an identifier such as 24-1."""
+
+
+@dataclass(frozen=True)
+class Grid:
+    """One way of reading a file: a worksheet, or text split at one of the common separators."""
+
+    rows: Callable[[], Rows]
+    worksheet: str | None = None
+
+
+def grids(path: Path) -> list[Grid]:
+    if path.stat().st_size > MAX_SHEET_BYTES:
+        raise _too_large()
+    try:
+        data = path.read_bytes()
+    except OSError as error:
+        raise InvalidInput(
+            "bad_sheet", f"The sheet cannot be read ({error.strerror}). Check its permissions."
+        ) from None
+    if data.startswith(_WORKBOOK_SIGNATURES):
+        return _worksheets(data)
+    try:
+        text = data.decode("utf-8-sig")
+    except UnicodeDecodeError:
+        text = None
+    if text is None or "\0" in text:
+        raise InvalidInput(
+            "bad_encoding", 'The sheet is not UTF-8 text. Save it as "CSV UTF-8" or as an Excel workbook.'
+        )
+    return [Grid(partial(_split, text, separator)) for separator in _SEPARATORS]
+
+
+def _split(text: str, separator: str) -> Rows:
+    def reader(*, strict: bool) -> Any:
+        return csv.reader(io.StringIO(text, newline=""), delimiter=separator, skipinitialspace=True, strict=strict)
+
+    @cache
+    def quotes_pair_up() -> bool:
+        try:
+            return all(True for _ in reader(strict=True))
+        except csv.Error:
+            return False
+
+    # Read leniently, a space after a closing quote does no harm, but a lone quote swallows the rows after it.
+    rows, number, line = reader(strict=False), 0, 0
+    try:
+        for cells in rows:
+            if rows.line_num > line + 1 and not quotes_pair_up():
+                raise csv.Error
+            number, line = number + 1, rows.line_num
+            yield number, cells
+    except csv.Error:
+        raise InvalidInput(
+            "bad_sheet", f"Row {number + 1} opens a quotation mark that is not closed. Close or remove it."
+        ) from None
+
+
+def _worksheets(data: bytes) -> list[Grid]:
+    from python_calamine import CalamineError, CalamineWorkbook, SheetVisibleEnum
+
+    try:
+        padded = data.startswith(b"PK") and _pads_numbers(data)
+        workbook = CalamineWorkbook.from_filelike(io.BytesIO(data))
+        names = [each.name for each in workbook.sheets_metadata if each.visible == SheetVisibleEnum.Visible]
+        sheets = [workbook.get_sheet_by_name(name) for name in names]
+    except (CalamineError, zipfile.BadZipFile, OSError) as error:
+        raise InvalidInput(
+            "bad_sheet", "This workbook is damaged or has a password. Save it again without one, or as CSV UTF-8."
+        ) from error
+    return [Grid(partial(_shown, sheet, data if padded else None), sheet.name) for sheet in sheets if sheet.start]
+
+
+def _pads_numbers(data: bytes) -> bool:
+    """Whether some cell may show 42 as 00042."""
+    with zipfile.ZipFile(io.BytesIO(data)) as package:
+        if sum(member.file_size for member in package.infolist()) > MAX_SHEET_BYTES:
+            raise _too_large()
+        return "xl/styles.xml" in package.namelist() and bool(_PADDING_FORMAT.search(package.read("xl/styles.xml")))
+
+
+def _shown(sheet: Any, padded_workbook: bytes | None) -> Rows:
+    rows = sheet.to_python(skip_empty_area=False) if padded_workbook is None else _padded(padded_workbook, sheet.name)
+    merged_down: dict[int, list[tuple[int, int]]] = {}
+    for (top, column), (bottom, _) in sheet.merged_cell_ranges or ():
+        merged_down.setdefault(top, []).append((column, bottom))
+    spanning: list[tuple[int, int, str]] = []
+    for index, values in enumerate(rows):
+        cells = [value if type(value) is str else _as_text(value) for value in values]
+        spanning += [
+            (column, bottom, cells[column]) for column, bottom in merged_down.get(index, ()) if column < len(cells)
+        ]
+        spanning = [each for each in spanning if each[1] >= index]
+        for column, _, text in spanning:
+            cells[column : column + 1] = [text]
+        yield index + 1, cells
+
+
+def _padded(data: bytes, worksheet: str) -> Iterator[list[object]]:
+    """openpyxl is several times slower than calamine, but knows the cells' formats."""
+    from openpyxl import load_workbook
+
+    def value(cell: Any) -> object:
+        if type(cell.value) is int and not cell.number_format.strip("0"):
+            return _as_text(cell.value).zfill(len(cell.number_format))
+        return cell.value
+
+    for row in load_workbook(io.BytesIO(data), read_only=True, data_only=True)[worksheet].iter_rows(min_row=1):
+        yield [value(cell) for cell in row]
+
+
+def _as_text(value: object) -> str:
+    if isinstance(value, date | time | timedelta):
+        return DateText(value)
+    if isinstance(value, int | float) and not isinstance(value, bool):
+        return f"{value:.{_EXACT_DIGITS}G}"
+    return "" if value is None else str(value)
+
+
+def _too_large() -> TooLarge:
+    return TooLarge("sheet_too_large", f"The sheet holds more than {MAX_SHEET_BYTES:,} bytes. Split it into several.")
