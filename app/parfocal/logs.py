@@ -7,6 +7,7 @@ so those are reduced to their type and their place in the code.
 import json
 import logging
 import os
+import re
 import sys
 import threading
 import time
@@ -55,7 +56,7 @@ class Formatter(logging.Formatter):
             "time": datetime.fromtimestamp(record.created, UTC).isoformat(timespec="milliseconds"),
             "level": record.levelname.lower(),
             "logger": record.name,
-            "message": record.getMessage().strip() if trusted else f"Text withheld: {record.filename}:{record.lineno}",
+            "message": record.getMessage().strip() if trusted else _origin(record),
         }
         given = {"request_id": request_id.get(), "job_id": job_id.get(), **getattr(record, "fields", {})}
         fields: dict[str, Any] = {name: value for name, value in given.items() if value is not None}
@@ -63,6 +64,11 @@ class Formatter(logging.Formatter):
         if self._as_json:
             return json.dumps(head | fields | ({"error": trace} if trace else {}), default=str)
         return "\n  ".join([" ".join([*head.values(), *(f"{name}={value}" for name, value in fields.items())]), *trace])
+
+
+def _origin(record: logging.LogRecord) -> str:
+    warned_at = re.match(r".*?([^/]+\.py:\d+: \w+):", record.getMessage()) if record.name == "py.warnings" else None
+    return f"Text withheld: {warned_at[1] if warned_at else f'{record.filename}:{record.lineno}'}"
 
 
 def _trace(error: BaseException | None) -> list[str]:
@@ -85,7 +91,7 @@ def _is_code(value: object) -> bool:
 
 
 class _Unblocking(logging.Handler):
-    """Writes from a thread, so that a stalled log collector stalls no request or job. Says how many lines it dropped."""
+    """Writes from a thread, so that a stalled log collector stalls no request or job. Counts the lines it drops."""
 
     def __init__(self) -> None:
         super().__init__()

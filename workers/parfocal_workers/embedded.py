@@ -7,19 +7,18 @@ from parfocal_workers.process import begin_worker
 from parfocal_workers.runner import run_due_jobs
 
 _POLL_SECONDS = {"interactive": 0.004, "bulk": 0.05}
-_LONGEST_REST_SECONDS = 1.0
+_LONGEST_REST_SECONDS = 5.0
+"""In case the signal cannot be given, as on a full disk."""
 
 
 def main() -> None:
     lane = begin_worker()
     archive = Archive()
-    signal = archive.dispatcher.signal_file(lane)
-    signal.touch()
     while True:
-        seen = signal.stat().st_mtime_ns
+        seen = archive.dispatcher.last_woken(lane)
         run_due_jobs(archive, lane)
         rest_until = time.monotonic() + _LONGEST_REST_SECONDS
-        while signal.stat().st_mtime_ns == seen and time.monotonic() < rest_until:
+        while archive.dispatcher.last_woken(lane) == seen and time.monotonic() < rest_until:
             time.sleep(_POLL_SECONDS[lane])
 
 

@@ -8,7 +8,8 @@ from sqlalchemy.orm import InstrumentedAttribute, aliased
 from parfocal.archive.handle import Archive
 from parfocal.archive.residue import finish_interrupted_deletions
 from parfocal.db.base import now
-from parfocal.db.database import BATCH_ROWS, state_of
+from parfocal.db.batches import batched
+from parfocal.db.database import state_of
 from parfocal.db.tables.jobs import Job
 from parfocal.db.tables.state import Change
 
@@ -46,6 +47,6 @@ def _delete(archive: Archive, key: InstrumentedAttribute[int], which: ColumnElem
     """Looks first and deletes in small batches, so that other writers hardly wait."""
     with archive.read() as session:
         keys = session.scalars(select(key).where(which)).all()
-    for start in range(0, len(keys), BATCH_ROWS):
+    for batch in batched(keys):
         with archive.write() as session:
-            session.execute(delete(key.class_).where(key.in_(keys[start : start + BATCH_ROWS])))
+            session.execute(delete(key.class_).where(key.in_(batch)))

@@ -37,6 +37,8 @@ def main() -> None:
     signal.signal(signal.SIGTERM, lambda *_: stopping.set())
     lanes = begin_process(on_orphaned=stopping.set)
     _act_when_chosen(Archive(), lanes, stopping)
+    logging.shutdown()
+    os._exit(0)  # A command is waiting for this, and a duty can be cut off at any point.
 
 
 def _act_when_chosen(archive: Archive, lanes: Sequence[Lane], stopping: Event) -> None:
@@ -88,6 +90,7 @@ class _Worker:
         self._archive, self._lane = archive, lane
         self._process: subprocess.Popen[bytes] | None = None
         self._start_after = 0.0
+        self._woken: int | None = None
 
     def tend(self) -> None:
         if self._process is not None and self._process.poll() is not None:
@@ -103,7 +106,11 @@ class _Worker:
             self._reap(blameless=True)
 
     def _is_needed(self) -> bool:
-        return not self._archive.settings.embedded or has_due_job(self._archive.database, self._lane)
+        """Embedded, a lane costs no process until it has work."""
+        if not self._archive.settings.embedded:
+            return True
+        seen, self._woken = self._woken, self._archive.dispatcher.last_woken(self._lane)
+        return self._woken != seen and has_due_job(self._archive.database, self._lane)
 
     def _start(self) -> None:
         settings = self._archive.settings

@@ -10,6 +10,7 @@ from parfocal.archive.status import follow_job
 from parfocal.db.base import now
 from parfocal.db.tables.jobs import Job, Lane
 from parfocal.errors import Unavailable
+from parfocal.jobs.dispatch import wake_after_commit
 from parfocal.jobs.leases import has_due_job, release, retry_or_fail, running
 
 _WORKER_LOST = Unavailable(
@@ -45,3 +46,4 @@ def take_back(archive: Archive, which: ColumnElement[bool], *, blameless: bool =
             else:
                 retry_or_fail(session, job, _WORKER_LOST, archive.settings)
             follow_job(session, job)
+            wake_after_commit(session, job.lane)

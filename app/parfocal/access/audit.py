@@ -5,10 +5,8 @@ entry outlives a killed process or a database that is away.
 """
 
 import logging
-import os
 from collections.abc import Collection
 from datetime import datetime
-from itertools import islice
 from pathlib import Path
 from typing import Literal, Self
 
@@ -16,7 +14,8 @@ from pydantic import BaseModel, Field, ValidationError
 from sqlalchemy.dialects import postgresql, sqlite
 
 from parfocal.db.base import new_id, now
-from parfocal.db.database import BATCH_ROWS, Database
+from parfocal.db.batches import batched
+from parfocal.db.database import Database
 from parfocal.db.tables.audit import AuditEntry
 from parfocal.settings import Settings
 
@@ -70,15 +69,13 @@ def record(settings: Settings, deed: Deed, targets: Collection[str] = ()) -> boo
 
 def pending_files(settings: Settings) -> list[Path]:
     """Oldest first."""
-    folder = pending_folder(settings)
-    return sorted(folder.glob("*.json"), key=os.fspath)
+    return sorted(pending_folder(settings).glob("*.json"))
 
 
 def collect(database: Database, settings: Settings) -> None:
     """Move pending entries to their table. Any number of processes may do so at once."""
     insert = (sqlite if database.is_sqlite else postgresql).insert(AuditEntry).on_conflict_do_nothing()
-    files = iter(pending_files(settings))
-    while batch := list(islice(files, BATCH_ROWS)):
+    for batch in batched(pending_files(settings)):
         if rows := [row for file in batch for row in _rows(file)]:
             with database.write_alongside() as session:
                 session.connection().execute(insert, rows)

@@ -60,7 +60,7 @@ class Metrics(Collector):
 
 def _stored_metrics(session: Session) -> Iterator[Metric]:
     for name, column, statuses in (("slides", Slide.status, SlideStatus), ("jobs", Job.status, JobStatus)):
-        counts = {status: count for status, count in session.execute(select(column, func.count()).group_by(column))}
+        counts = dict(session.execute(select(column, func.count()).group_by(column)).all())
         family = GaugeMetricFamily(f"parfocal_{name}", f"{name.title()} by status.", labels=["status"])
         for status in get_args(statuses):
             family.add_metric([status], counts.get(status, 0))

@@ -43,9 +43,6 @@ class Observation:
             if message["type"] == "http.response.start":
                 status, headers = message["status"], MutableHeaders(scope=message)
                 headers["X-Request-Id"] = request_id
-                headers["X-Content-Type-Options"] = "nosniff"
-                if "principal" in state:
-                    headers.setdefault("Cache-Control", "no-store")
                 # Before the answer leaves, so that nothing is shown without its entry.
                 audited = await self._auditor.note(scope, _operation(scope), status, headers)
             await send(message)

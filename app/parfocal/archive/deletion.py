@@ -9,15 +9,18 @@ from sqlalchemy import ColumnElement, delete, func, or_, select
 from sqlalchemy.orm import Session
 
 from parfocal.archive import tombstones
+from parfocal.archive.cases import forget_cases
 from parfocal.archive.handle import Archive
 from parfocal.archive.metadata import LABELS, tidy
 from parfocal.archive.residue import remove_residue
+from parfocal.archive.sheets.matching import forget_rows
 from parfocal.archive.slides import get_slide, slide_path
 from parfocal.archive.tombstones import ANY_ISSUER, Gone, Mark, bury, content_mark, patient_mark
 from parfocal.db.base import new_id
 from parfocal.db.changes import record_changes
 from parfocal.db.paging import Page, Paging
 from parfocal.db.tables.audit import Tombstone
+from parfocal.db.tables.sheets import SheetRow
 from parfocal.db.tables.slides import Slide, Term
 from parfocal.errors import Conflict, NotFound
 from parfocal.settings import Settings
@@ -106,11 +109,9 @@ def _with_copies(session: Session, which: ColumnElement[bool]) -> Sequence[Slide
 
 
 def _erase(session: Session, settings: Settings, deletion_id: str, gone: Gone) -> Deleted:
-    from parfocal.archive.cases import forget_cases
-    from parfocal.archive.sheets.matching import forget_rows
-
+    in_sheets = session.scalar(select(SheetRow.id).where(SheetRow.patient == (gone.patient or "")).limit(1))
     known_elsewhere = [*forget_rows(session, gone), *forget_cases(session, gone)]
-    if not gone.slides and not known_elsewhere:
+    if not (gone.slides or in_sheets or known_elsewhere):
         raise NotFound("patient_not_found", "The archive knows no such patient. Identifiers are matched exactly.")
     bury(
         session, deletion_id, [*known_elsewhere, *_marks(session, settings, gone)], of_patient=gone.patient is not None

@@ -8,7 +8,8 @@ from pathlib import Path
 from sqlalchemy import delete, insert, select
 from sqlalchemy.orm import Session
 
-from parfocal.db.database import BATCH_ROWS, state_of
+from parfocal.db.batches import batched
+from parfocal.db.database import state_of
 from parfocal.db.tables.audit import Tombstone
 from parfocal.db.tables.slides import Slide
 from parfocal.errors import Conflict, NotFound
@@ -111,13 +112,10 @@ def tombstones_of(session: Session, marks: Iterable[Mark]) -> list[tuple[Mark, T
     for mark in set(marks):
         for spelling in (mark, patient_mark(mark[1], ANY_ISSUER)) if mark[0] == "patient" else (mark,):
             by_digest.setdefault(_digest(salt, spelling), []).append(mark)
-    digests = list(by_digest)
     return [
         (mark, tombstone)
-        for start in range(0, len(digests), BATCH_ROWS)
-        for tombstone in session.scalars(
-            select(Tombstone).where(Tombstone.digest.in_(digests[start : start + BATCH_ROWS]))
-        )
+        for digests in batched(by_digest)
+        for tombstone in session.scalars(select(Tombstone).where(Tombstone.digest.in_(digests)))
         for mark in by_digest[tombstone.digest]
     ]
 

@@ -6,10 +6,11 @@ a lost or repeated message does no harm.
 """
 
 import logging
+import os
 import time
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, get_args
 
 from sqlalchemy.orm import Session
 
@@ -46,7 +47,8 @@ class Dispatcher:
             return
         try:
             if self._settings.embedded:
-                self.signal_file(lane).touch()
+                self._signal_file(lane).touch()
+                os.utime(self._signal_file(lane), ns=(time.time_ns(),) * 2)  # The kernel's own stamps are too coarse.
                 return
             with self.celery.producer_or_acquire() as producer:
                 if not producer.channel.client.llen(lane):
@@ -55,8 +57,14 @@ class Dispatcher:
             self._quiet_until = time.monotonic() + _QUIET_SECONDS
             log.warning("Could not wake the %s lane (%s); the sweeper will try again", lane, type(error).__name__)
 
-    def signal_file(self, lane: Lane) -> Path:
-        """Embedded workers watch its modification time, which is far cheaper than asking the database."""
+    def last_woken(self, lane: Lane) -> int:
+        """Embedded workers watch this change, which is far cheaper than asking the database."""
+        try:
+            return self._signal_file(lane).stat().st_mtime_ns
+        except FileNotFoundError:
+            return 0
+
+    def _signal_file(self, lane: Lane) -> Path:
         return self._settings.scratch / f"wake-{lane}"
 
     @cached_property
@@ -66,13 +74,14 @@ class Dispatcher:
 
 def celery_app(settings: Settings) -> "Celery":
     from celery import Celery
+    from kombu import Queue
 
     app = Celery("parfocal", broker=settings.broker_url, set_as_current=False)
     app.conf.update(
         task_ignore_result=True,
-        # Together these keep a busy worker from holding a message that an idle one could use.
-        task_acks_late=True,
-        worker_prefetch_multiplier=1,
+        # A worker whose acknowledgement is lost to a restart of Redis would never fetch another message.
+        task_queues=[Queue(lane, routing_key=lane, no_ack=True) for lane in get_args(Lane)],
+        task_default_queue="bulk",
         broker_connection_retry_on_startup=True,
         broker_connection_max_retries=None,
         broker_transport_options={"socket_connect_timeout": 2, "socket_timeout": 5, "max_retries": 0},

@@ -7,11 +7,12 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from datetime import timedelta
+from functools import cache
 
-from sqlalchemy import ColumnElement, Select, or_, select, update
+from sqlalchemy import ColumnElement, Select, bindparam, or_, select, update
 from sqlalchemy.orm import Session, aliased
 
-from parfocal.db.base import Json, new_id, now
+from parfocal.db.base import Json, UtcTime, new_id, now
 from parfocal.db.database import Database
 from parfocal.db.tables.jobs import Job, Lane
 from parfocal.db.tables.slides import Root, Slide
@@ -135,6 +136,7 @@ def _queue_again(job: Job, wait_seconds: float) -> None:
     job.run_after = now() + timedelta(seconds=wait_seconds)
 
 
+@cache
 def _next_due(lane: Lane) -> Select[Job]:
     other = aliased(Job)
     busy_subjects = select(other.subject).where(other.status == "running", other.subject.is_not(None))
@@ -142,7 +144,7 @@ def _next_due(lane: Lane) -> Select[Job]:
     query = select(Job).where(
         Job.status == "queued",
         Job.lane == lane,
-        Job.run_after <= now(),
+        Job.run_after <= bindparam("now", callable_=now, type_=UtcTime),
         or_(Job.subject.is_(None), Job.subject.not_in(busy_subjects)),
         ~on_absent_share,
     )

@@ -6,7 +6,7 @@ from collections.abc import Callable, Collection, Iterator
 from datetime import datetime
 from importlib.metadata import version
 from pathlib import Path
-from tempfile import NamedTemporaryFile
+from tempfile import mkstemp
 from typing import IO
 
 from pydantic import BaseModel
@@ -25,6 +25,7 @@ from parfocal_migrations.upgrade import REVISIONS
 MANIFEST, TABLES, FILES = "manifest.json", "tables/", "files/"
 
 _BLOCK_BYTES = 1024**2
+_NOT_COPIED = ("parfocal.db", "parfocal.db-wal", "parfocal.db-shm", "checkpoints", "lost+found")
 
 Advance = Callable[[int], object]
 """Is told of each further number of bytes."""
@@ -51,16 +52,16 @@ def back_up(archive: Archive, target: Path, advance: Advance) -> tuple[Path, Man
         raise Conflict("backup_exists", f"{target} exists and has not been touched. Name a new file or a folder.")
     target.parent.mkdir(parents=True, exist_ok=True)
     audit.collect(archive.database, archive.settings)
-    partial = NamedTemporaryFile(dir=target.parent, prefix=f"{target.name}.", suffix=".partial", delete=False)
+    descriptor, partial = mkstemp(dir=target.parent, prefix=f"{target.name}.", suffix=".partial")
     try:
-        with partial:
-            with zipfile.ZipFile(partial, "w") as bundle:
+        with os.fdopen(descriptor, "wb") as file:
+            with zipfile.ZipFile(file, "w") as bundle:
                 manifest = _write(archive, bundle, advance)
-            partial.flush()
-            os.fsync(partial.fileno())
-        Path(partial.name).rename(target)
+            file.flush()
+            os.fsync(descriptor)
+        Path(partial).rename(target)
     finally:
-        Path(partial.name).unlink(missing_ok=True)
+        Path(partial).unlink(missing_ok=True)
     return target, manifest
 
 
@@ -74,14 +75,12 @@ def _write(archive: Archive, bundle: zipfile.ZipFile, advance: Advance) -> Manif
         uploaded = set(session.scalars(select(Slide.id).where(Slide.root_id.is_(None), Slide.origin != "import")))
         roots = [on_disk(path) for path in session.scalars(select(Root.path))]
     # A slide's files are in place before its row commits and never change, so they need no transaction.
-    settings, copied = archive.settings, 0
-    missing = 0
+    settings, copied, missing = archive.settings, 0, 0
     for slide_id in sorted(uploaded):
         files = _copy_all(bundle, settings, _files_under(settings.uploads / slide_id, ()), advance)
         copied, missing = copied + files, missing + (not files)
-    database_files = [settings.home / f"parfocal.db{suffix}" for suffix in ("", "-wal", "-shm")]
     apart = settings.uploads, settings.snapshots, settings.scratch, audit.pending_folder(settings)
-    others = _files_under(settings.home, {*apart, *database_files, *roots, settings.home / "lost+found"})
+    others = _files_under(settings.home, {*apart, *roots, *(settings.home / name for name in _NOT_COPIED)})
     manifest = Manifest(
         parfocal_version=version("parfocal"),
         schema_revision=REVISIONS[-1],

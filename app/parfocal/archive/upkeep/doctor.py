@@ -156,7 +156,7 @@ def _recipe(archive: Archive) -> Iterator[Finding]:
         if Path(source).is_absolute():
             yield fault("weights", f"The weights at {source} are gone.", "Put them back, or set PARFOCAL_RECIPE.")
         else:
-            fix = "The first slide downloads them. Without internet, install from a bundle made by `parfocal bundle`."
+            fix = "The first slide downloads them. Without internet, install from a bundle (docs/deploying.md)."
             yield warning("weights", f"The weights of {source} are not on this machine.", fix)
     if not absent:
         yield ok("recipe", f"The recipe is '{recipe.name}'.")

@@ -17,9 +17,10 @@ from parfocal.archive.handle import Archive
 from parfocal.archive.live_index import View
 from parfocal.archive.roots import is_reachable, on_disk
 from parfocal.archive.slides import slide_path
-from parfocal.archive.status import INDEX_JOB, queue_indexing
+from parfocal.archive.status import INDEX_JOB, mark_faulty, queue_indexing
 from parfocal.archive.upkeep.findings import Finding, fault, ok, warning
-from parfocal.db.database import BATCH_ROWS, state_of
+from parfocal.db.batches import batched
+from parfocal.db.database import state_of
 from parfocal.db.tables.features import BagRow, DescriptorRow, RecipeRow
 from parfocal.db.tables.jobs import Job
 from parfocal.db.tables.slides import Root, Slide
@@ -31,7 +32,7 @@ from parfocal.settings import MAX_K
 from parfocal.slides.discovery import fingerprint, slide_file
 
 _RESTORE = "Restore the latest backup into a new archive."
-_REINDEX = "Run `parfocal verify --repair`, which indexes them again. Imported features must be deleted and imported."
+_REINDEX = "Run `parfocal verify --repair`, which indexes them again. Imported features must then be imported again."
 _RESCAN = "Run `parfocal index` on the folder that holds them now, or delete the slides."
 _KINDS = {
     finding.code: finding
@@ -77,16 +78,18 @@ class Verification:
         return findings or [ok("consistent", f"Database, index and files agree. Slides checked: {slides:,}.")]
 
     def repair(self) -> int:
-        """Queue the slides that indexing again will cure, and say how many."""
-        ids, queued = [slide_id for code in _CURED_BY_INDEXING for slide_id in self._found.get(code, ())], 0
-        for start in range(0, len(ids), BATCH_ROWS):
+        """Discard damaged features, queue the slides that indexing again will cure, and say how many those are."""
+        damaged, queued = set(self._found.get("features_damaged", ())), 0
+        for ids in batched([*damaged, *self._found.get("job_missing", ())]):
             with self._archive.write() as session:
-                with_file = select(Slide).where(Slide.relative_path.is_not(None))
-                slides = session.scalars(with_file.where(Slide.id.in_(ids[start : start + BATCH_ROWS]))).all()
+                slides = session.scalars(select(Slide).where(Slide.id.in_(ids))).all()
                 for slide in slides:
-                    slide.patches = {}  # Otherwise an unchanged file would be taken to need no indexing.
-                queue_indexing(session, slides, Priority.BACKLOG)
-            queued += len(slides)
+                    if slide.id in damaged:
+                        mark_faulty(session, slide, "features_damaged", "Its features were damaged. Import them again.")
+                        slide.fingerprint = None
+                with_file = [slide for slide in slides if slide.relative_path]
+                queue_indexing(session, with_file, Priority.BACKLOG)
+            queued += len(with_file)
         return queued
 
     def _check_database(self) -> None:
