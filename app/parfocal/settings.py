@@ -25,8 +25,8 @@ class Settings(EnvironmentSettings):
     broker_url: str | None = Field(default=None, repr=False)
     recipe: str | None = None
     """A recipe's name, a hub id, a model folder or a recipe file. An archive keeps the one it started with."""
-    hash_method: Literal["itq", "snrq"] | None = None
-    """By default the recipe's, which is ITQ for all but kimianet."""
+    hash_method: Literal["tuned", "itq", "snrq"] | None = None
+    """By default the recipe's, which is `tuned` for all but kimianet."""
     archive_roots: Annotated[tuple[Path, ...], NoDecode] = ()
     """The folders, separated as in PATH, whose slides REST callers may refer to."""
     public_url: str | None = None

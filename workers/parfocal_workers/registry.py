@@ -24,5 +24,7 @@ DUTIES = {
     "parfocal.hospital.polling:poll": 1.0,
     "parfocal.hospital.upkeep:prune": 300.0,
     "parfocal_workers.housekeeping:tidy_up": 3600.0,
+    "parfocal_workers.scanning:tend_shares": 2.0,
+    "parfocal_workers.scanning:watch_folders": 2.0,
 }
 """`duty(archive)` and the seconds between its runs. Every supervisor runs them, so several may at once."""
