@@ -1,15 +1,13 @@
 """Embedding regions: as queries on the interactive lane, and as additions to the region index."""
 
 import math
-from collections.abc import Callable
-from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
 from sqlalchemy import delete, select
 from sqlalchemy.orm import Session
 
-from parfocal.archive.bags import Bags
+from parfocal.archive.bags import Bag, Bags, features_of
 from parfocal.archive.handle import Archive
 from parfocal.archive.marks import INDEX_REGION_JOB, is_current
 from parfocal.archive.packing import by_magnification, pack, unpack
@@ -25,9 +23,8 @@ from parfocal.errors import Unavailable
 from parfocal.jobs.leases import Lease
 from parfocal.jobs.queue import Priority, enqueue
 from parfocal.slides import reader
-from parfocal.slides.patches import read_patch
 from parfocal.slides.plan import Plan, patch_sizes
-from parfocal.slides.pyramid import TileCache
+from parfocal.slides.pyramid import CorruptTile
 from parfocal.slides.regions import plan_region
 from parfocal_models.encoders import load_encoders
 from parfocal_models.recipes import Recipe
@@ -42,25 +39,23 @@ def embed_query(archive: Archive, lease: Lease) -> None:
     with archive.read() as session:
         recipe = stored_recipe(session, lease.payload["recipe_key"])
     encoders = load_encoders(recipe)
-    plan: Plan = {}
     if lease.attachment:
         pixels = by_magnification(unpack(lease.attachment)["pixels"])
+        bags = {each: Bag(encoders[each].embed(patches)) for each, patches in pixels.items()}
     else:
-        with watchdog(archive.settings.interactive_seconds):
-            plan, pixels = read_region(lease.payload, recipe.sampling.patch_px)
-    features = {each: encoders[each].embed(patches) for each, patches in pixels.items()}
+        bags = _embed_region(lease.payload, recipe, archive.settings.interactive_seconds)
+    positions = {each: bag.positions for each, bag in bags.items() if bag.positions is not None}
     with lease.write() as session:
-        lease.succeed(session, attachment=pack({"features": features, "positions": plan}))
+        lease.succeed(session, attachment=pack({"features": features_of(bags), "positions": positions}))
 
 
-def read_region(question: Json, patch_px: int) -> tuple[Plan, dict[int, NDArray[np.uint8]]]:
-    source, tiles = question["source"], TileCache()
-    with reader.open_slide(Path(source["path"]), mpp=source["mpp"], fallback_mpp=source["fallback_mpp"]) as slide:
-        plan = plan_region(slide, **question["region"], magnifications=question["magnifications"], patch_px=patch_px)
-        return plan, {
-            each: np.stack([read_patch(slide, x, y, size, patch_px, tiles) for x, y, size in rows.tolist()])
-            for each, rows in plan.items()
-        }
+def _embed_region(question: Json, recipe: Recipe, most_seconds: float) -> Bags:
+    sizes = {"magnifications": question["magnifications"], "patch_px": recipe.sampling.patch_px}
+    with watchdog(most_seconds) as still_alive, reader.open_slide(**question["source"]) as slide:
+        plan = plan_region(slide, **question["region"], **sizes)
+        if not (bags := embed_plan(slide, plan, recipe, lambda _: still_alive(), Stopwatch())):
+            raise CorruptTile
+    return bags
 
 
 def index_region(archive: Archive, lease: Lease) -> None:
@@ -75,14 +70,19 @@ def index_region(archive: Archive, lease: Lease) -> None:
         earlier = session.scalars(outdated.where(MarkedBag.fingerprint == slide.fingerprint)).all()
     with (
         watchdog(archive.settings.stall_seconds) as still_alive,
-        reader.open_slide(source.path, mpp=source.mpp, fallback_mpp=source.fallback_mpp) as opened,
+        reader.open_slide(**source._asdict()) as opened,
     ):
         plan = _resized(opened, {bag.magnification: _rows(bag.positions) for bag in earlier}, recipe)
         if region := lease.payload.get("region"):
             sizes = {"magnifications": recipe.encoders, "patch_px": recipe.sampling.patch_px, "most": _EVERY_PATCH}
             for each, rows in plan_region(opened, **region, **sizes).items():
                 plan[each] = np.concatenate([plan.get(each, rows[:0]), rows])
-        bags = embed_plan(opened, plan, recipe, _both(still_alive, lease.report), Stopwatch())
+
+        def advance(share: float) -> None:
+            still_alive()
+            lease.report(share)
+
+        bags = embed_plan(opened, plan, recipe, advance, Stopwatch())
     with lease.write() as session:
         now = session.get_one(Slide, slide.key)
         if (now.fingerprint, now.mpp, state_of(session).recipe_key) != (slide.fingerprint, opened.mpp, recipe.key):
@@ -102,14 +102,6 @@ def refresh_marks(archive: Archive) -> None:
     for key in keys:
         with archive.write() as session:
             enqueue(session, INDEX_REGION_JOB, priority=Priority.BACKLOG, subject=f"marks:{key}", slide_key=key)
-
-
-def _both(still_alive: Callable[[], None], report: Callable[[float], None]) -> Callable[[float], None]:
-    def advance(share: float) -> None:
-        still_alive()
-        report(share)
-
-    return advance
 
 
 def _rows(positions: bytes) -> NDArray[np.int32]:

@@ -100,13 +100,12 @@ def _bags_in(
 def _gathered(rows: Iterable[_Row], dimensions: Mapping[int, int]) -> dict[int, Bags]:
     parts: dict[tuple[int, int], list[tuple[bytes, bytes]]] = defaultdict(list)
     for key, magnification, features, positions in rows:
-        if positions is not None:
-            parts[key, magnification].append((features, positions))
+        parts[key, magnification].append((features, positions or b""))
     bags: dict[int, Bags] = defaultdict(dict)
     for (key, magnification), found in parts.items():
         features, positions = (b"".join(column) for column in zip(*found, strict=True))
         bags[key][magnification] = Bag(
             np.frombuffer(features, "<f2").reshape(-1, dimensions[magnification]),
-            np.frombuffer(positions, "<i4").reshape(-1, 3),
+            np.frombuffer(positions, "<i4").reshape(-1, 3) if positions else None,
         )
     return dict(bags)

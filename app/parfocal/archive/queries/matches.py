@@ -72,7 +72,7 @@ def _pairs(archive: Archive, recipe_key: str, query: Bags, hit_id: str) -> list[
         dimensions = {each: bag.features.shape[1] for each, bag in query.items()}
         bags = all_patches(session, recipe_key, [key], dimensions).get(key, {})
     if not bags:
-        raise Conflict("no_patches", "These two have no located patches at a common magnification, so none can pair.")
+        raise Conflict("no_patches", "These two have no magnification in common, so no patches can be paired.")
     pairs = []
     for each, bag in sorted(bags.items(), reverse=True):
         rows = np.arange(0, len(query[each].features), -(-len(query[each].features) // _MOST_QUERY_PATCHES))

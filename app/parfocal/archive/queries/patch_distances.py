@@ -12,6 +12,8 @@ from parfocal.archive.queries.requests import Region
 
 Vectors = NDArray[np.float32]
 
+_AS_GOOD = 0.005
+
 
 def unit(features: NDArray[np.float16]) -> Vectors:
     wide = features.astype(np.float32)
@@ -39,14 +41,14 @@ class Likeness:
     """Per magnification, the mean over the query's patches of the distance to the slide's nearest."""
     bag: Bag
     row: int
-    """The patch that is nearest to any of the query's."""
+    """The nearest patch at the magnification that matches best. Of two that match as well, the lower shows more."""
 
     @classmethod
     def of(cls, query: Mapping[int, Vectors], bags: Bags) -> Self:
         tables = {each: cosine_distances(query[each], bag) for each, bag in bags.items()}
         nearest = {each: table.min(axis=1) for each, table in tables.items()}
-        best = min(nearest, key=lambda each: nearest[each].min())
         distances = {each: float(least.sum()) / len(least) for each, least in sorted(nearest.items())}
+        best = min(each for each in distances if distances[each] <= min(distances.values()) + _AS_GOOD)
         return cls(distances, bags[best], int(tables[best].min(axis=0).argmin()))
 
 

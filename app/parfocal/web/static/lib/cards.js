@@ -38,6 +38,6 @@ export function slideCard(slide) {
     slide.status !== "ready" && statusBadge(slide.status),
     h("strong.clip", { title: slide.name }, slide.name),
     diagnosis(slide),
-    h("span.clip.muted.small", joined(slide.site, slide.stain, slide.accession ?? slide.patient)),
+    h("span.clip.muted.small", joined(slide.accession ?? slide.patient, slide.site, slide.stain)),
   );
 }

@@ -35,7 +35,7 @@ function facet(field, counts, opened, redraw) {
         onchange: () => flip(field, value),
         dataset: { key: `${field} ${value}` },
       }),
-      h(value ? "span.clip" : "span.clip.muted", { title: value }, valueText(field, value)),
+      h(value ? "span.grow" : "span.grow.muted", valueText(field, value)),
       h("span.number.muted", number(count)),
     );
   const more = () => (opened.add(field), redraw());

@@ -15,8 +15,8 @@ const spotsOf = (pair) => ({ from: boxText(pair.query), at: boxText(pair.hit) })
 
 /** The viewer last touched leads. The other keeps its scale and, when linked, moves by the same micrometres. */
 function couple(viewers) {
+  let last = viewers[0].view(true);
   const pair = { leader: viewers[0], mark: () => (last = pair.leader.view(true)) };
-  let last = pair.mark();
   viewers.forEach((viewer, side) => {
     const other = viewers[1 - side];
     function lead() {
@@ -90,10 +90,13 @@ export default async function (main) {
     drawStrip();
   }
 
-  if (!box("at")) {
+  // A region far larger than its match is opened at the part of it that matched.
+  const [region, at] = [box("region"), box("at")];
+  if (!at || (!box("from") && region && Math.max(region.width, region.height) > 2.5 * at.width)) {
     pairs = await found;
-    // Of the magnifications, the middle one shows both cells and architecture.
-    const opening = pairs.find((pair) => pair.magnification <= 10) ?? pairs[0];
+    // 10× shows both cells and architecture.
+    const suits = (pair) => (at ? boxText(pair.hit) === boxText(at) : pair.magnification <= 10);
+    const opening = pairs.find(suits) ?? pairs[0];
     if (opening) remember(spotsOf(opening));
   }
   follow();

@@ -6,6 +6,7 @@ import { ago, counted, duration, number, percent, words } from "../lib/format.js
 import { button, empty, notice, progress, statusBadge, table } from "../lib/parts.js";
 
 const SHOWN = 25;
+const SHOWN_WAITING = 5;
 const KINDS = {
   index: "Index slide",
   index_region: "Index marked region",
@@ -98,7 +99,7 @@ export default async function (main) {
     return (
       jobs.length > 0 && [
         jobTable("In progress", jobs.map((job) => jobRow(job, status(job), cancel(job)))),
-        waiting > SHOWN && h("p.muted", `${number(waiting - SHOWN)} more are waiting.`),
+        waiting > SHOWN_WAITING && h("p.muted", `And ${number(waiting - SHOWN_WAITING)} more waiting.`),
       ]
     );
   });
@@ -115,7 +116,7 @@ export default async function (main) {
       api("/slides", { query: { status: ["needs_attention", "failed"], limit: SHOWN } }),
       jobs(["failed", "cancelled"], 4 * SHOWN),
       jobs("running"),
-      jobs("queued"),
+      jobs("queued", SHOWN_WAITING),
       jobs("succeeded"),
     ]);
     const unfinished = summary.queued + summary.running > 0;

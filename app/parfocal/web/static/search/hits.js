@@ -37,7 +37,7 @@ function hitCard(query, reply, hit, place, ticking) {
       "div.facts",
       h("div.row", h(`span.dot${voteColour(reply, slide.diagnosis)}`), h("strong.grow", diagnosis(slide)), tick && h("input", tick)),
       h("div.clip.muted", h("a", { href: `/slides/${slide.id}`, title: slide.name }, slide.name), slide.site && ` · ${joined(slide.site, slide.stain)}`),
-      h("div.row.ranks", ranks(hit), h("span.rank", { title: "Distance: lower is more alike" }, "d ", h("b", +hit.distance.toPrecision(3)))),
+      h("div.row.ranks", ranks(hit), h("span.rank", { title: "Lower is more alike" }, "distance ", h("b", +hit.distance.toPrecision(3)))),
       h(
         "div.row.actions",
         hasPixels(slide) && h("a", { href }, href.startsWith("/compare") ? "Compare" : "Show in slide"),

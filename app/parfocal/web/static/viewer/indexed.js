@@ -5,9 +5,11 @@ import { h } from "../lib/dom.js";
 import { percent } from "../lib/format.js";
 import { toast } from "../lib/parts.js";
 
-const TISSUE_RGB = [0, 190, 120];
-const TISSUE_ALPHA = 70;
+const VEIL_ALPHA = 120;
+// Nested patches share edges, so each finer one is drawn a little inside its true place.
+const INSET = { 5: 0, 10: 0.02, 20: 0.08 };
 
+/** Darkens all but the tissue, whose colours a tint would falsify. */
 async function tissue(slide) {
   const mask = h("img", { src: apiUrl(`/slides/${slide.id}/mask`) });
   await mask.decode();
@@ -16,8 +18,7 @@ async function tissue(slide) {
   context.drawImage(mask, 0, 0);
   const image = context.getImageData(0, 0, canvas.width, canvas.height);
   for (let at = 0; at < image.data.length; at += 4) {
-    image.data[at + 3] = image.data[at] && TISSUE_ALPHA;
-    image.data.set(TISSUE_RGB, at);
+    image.data[at + 3] = image.data[at] ? 0 : VEIL_ALPHA;
   }
   context.putImageData(image, 0, 0);
   return h("image", { ...slide.quality.box, href: canvas.toDataURL(), preserveAspectRatio: "none" });
@@ -25,7 +26,11 @@ async function tissue(slide) {
 
 async function squares(slide, magnification, marked) {
   const patches = await allItems(`/slides/${slide.id}/patches`, { magnification, marked });
-  const d = patches.map(({ x, y, size }) => `M${x} ${y}h${size}v${size}h${-size}z`).join("");
+  const square = ({ x, y, size }) => {
+    const [margin, side] = [INSET[magnification] * size, (1 - 2 * INSET[magnification]) * size];
+    return `M${x + margin} ${y + margin}h${side}v${side}h${-side}z`;
+  };
+  const d = patches.map(square).join("");
   return h(`path.patches.at-${magnification}`, { d, "stroke-dasharray": marked && "4 3" });
 }
 
@@ -35,7 +40,7 @@ export function addIndexLayers(viewer) {
   const magnifications = Object.keys(slide.patches);
   const add = (label, load) => viewer.addLayer(label, { shown: false, load: () => load().catch((error) => toast(error.message)) });
   const marks = () => Promise.all(magnifications.map((each) => squares(slide, each, true)));
-  add([h("span.swatch.tissue"), "Tissue found"], () => tissue(slide));
+  add([h("span.swatch.tissue"), "Tissue mask"], () => tissue(slide));
   for (const each of magnifications) {
     const share = h("span.muted.number", `${percent(slide.coverage[each] ?? 0)} of tissue`);
     add([h(`span.swatch.at-${each}`), h("span.grow", `${each}× patches`), share], () => squares(slide, each, false));

@@ -36,11 +36,12 @@ export async function openViewer(stage, slide) {
 
 class Viewer {
   #layers = new Map();
+  #listed = h("g");
   #choices = h("div");
 
   constructor(stage, slide, source) {
     this.slide = slide;
-    this.drawing = h("g");
+    this.drawing = h("g", this.#listed);
     this.overlays = menu([icon("layers"), "Overlays"], this.#choices);
     this.overlays.hidden = true;
     this.tools = h("div.row");
@@ -61,6 +62,7 @@ class Viewer {
       showNavigator: true,
       navigatorElement: overview,
       navigatorAutoFade: false,
+      navigatorOpacity: 1,
       navigatorDisplayRegionColor: "var(--mark)",
       navigatorBackground: "white",
       animationTime: matchMedia("(prefers-reduced-motion)").matches ? 0 : 0.35,
@@ -152,7 +154,7 @@ class Viewer {
       this.#layers.set(layer, shown || Boolean(load));
       this.overlays.hidden = false;
     }
-    this.drawing[label ? "prepend" : "append"](group);
+    (label ? this.#listed : this.drawing).append(group);
     layer.show(shown);
     return layer;
   }

@@ -1,0 +1,264 @@
+# ruff: noqa: RUF001
+import csv
+import json
+import re
+from types import SimpleNamespace
+from urllib.parse import parse_qs, urlsplit
+
+import pytest
+from playwright.sync_api import expect
+
+from parfocal.access.keys import create_key
+from parfocal.access.sessions import sign_in_link
+from parfocal.archive.handle import Archive
+from parfocal.archive.queries.replies import WARNINGS
+from parfocal.archive.recipes import check_configured_recipe
+from parfocal.settings import Settings
+from parfocal.slides.synthetic import write_svs
+from tests.support.archives import client_for
+from tests.support.browser import chromium, serving, watched_page
+from tests.support.workbench import add_slide, encoded, pixels, working
+
+MARKUP, FORMULA = "<img src=x onerror=alert(1)>", "=1+1"
+SLIDES = {
+    "query": (1, 0, {"patient": "P1", "diagnosis": "Glands", "site": "Colon", "stain": "H&E"}),
+    "alike": (3, 0, {"patient": "P2", "diagnosis": MARKUP, "site": "Colon", "stain": "H&E"}),
+    "alike-too": (4, 0, {"patient": "P2", "diagnosis": MARKUP, "site": "Colon", "stain": "H&E"}),
+    "other": (5, 4, {"patient": "P3", "diagnosis": FORMULA, "site": "Skin", "stain": "H&E"}),
+    "special": (2, 0, {"patient": "P4", "diagnosis": "Glands", "site": "Colon", "stain": "PAS"}),
+}
+
+
+@pytest.fixture(scope="module")
+def site(tmp_path_factory, recipe):
+    folder = tmp_path_factory.mktemp("browser")
+    with Archive(Settings(home=folder / "home", recipe=recipe)) as archive:
+        check_configured_recipe(archive)
+        client = client_for(archive)
+        ids = {
+            name: add_slide(archive, client, folder, f"{name}.svs", seed, kind, **metadata)
+            for name, (seed, kind, metadata) in SLIDES.items()
+        }
+        with archive.write() as session:
+            keys = {role: create_key(session, f"Dr {role}", role) for role in ("admin", "viewer")}
+        with working(archive, "interactive"), working(archive, "bulk"), serving(archive) as url, chromium() as browser:
+            yield SimpleNamespace(archive=archive, client=client, ids=ids, keys=keys, url=url, browser=browser)
+
+
+@pytest.fixture
+def page(site):
+    with watched_page(site.browser, site.url, site.keys["admin"]) as page:
+        yield page
+
+
+def address(page):
+    return {name: values[0] for name, values in parse_qs(urlsplit(page.evaluate("location.href")).query).items()}
+
+
+def numbers(text):
+    return [float(each) for each in text.split(",")]
+
+
+def press(scope, name):
+    scope.get_by_role("button", name=name, exact=True).click()
+
+
+def exported(page, name):
+    page.get_by_text("Export", exact=True).click()
+    with page.expect_download() as download:
+        press(page, name)
+    return download.value.path().read_text("utf-8-sig")
+
+
+def drag(page, surface, start, end):
+    box = surface.bounding_box()
+    page.mouse.move(box["x"] + start[0], box["y"] + start[1])
+    page.mouse.down()
+    page.mouse.move(box["x"] + end[0], box["y"] + end[1], steps=3)
+    page.mouse.up()
+
+
+def test_signing_in_returns_to_the_page_asked_for_and_to_no_other_site(site):
+    with watched_page(site.browser, site.url) as page:
+        page.expected_errors.append("401")
+        reply = page.goto("/?site=Skin")
+        assert "unsafe" not in reply.headers["content-security-policy"]
+        assert "default-src 'none'" in reply.headers["content-security-policy"]
+        page.get_by_label("Access key").fill("wrong")
+        page.keyboard.press("Enter")
+        expect(page.get_by_role("alert")).to_contain_text("key")
+        page.get_by_label("Access key").fill(site.keys["viewer"])
+        page.keyboard.press("Enter")
+        expect(page.locator(".slide-card")).to_have_count(1)
+        expect(page.get_by_text("Upload slides")).to_have_count(0)
+        expect(page.locator("footer")).to_contain_text("not for diagnosis")
+        [cookie] = page.context.cookies()
+        assert (cookie["httpOnly"], cookie["sameSite"]) == (True, "Lax")
+        assert page.request.post("/api/v1/search", data={"slide_id": site.ids["query"]}).json()["code"] == "csrf"
+
+        page.get_by_text("Dr viewer").click()
+        press(page, "Sign out")
+        page.wait_for_url("**/sign-in")
+        assert page.request.get(f"/api/v1/slides/{site.ids['query']}/thumbnail").status == 401
+
+        for elsewhere in ("//elsewhere.invalid/", "/.//elsewhere.invalid", "javascript:alert(1)"):
+            with site.archive.write() as session:
+                link = sign_in_link(session, site.url)
+            page.goto(link.replace("#", f"?next={elsewhere}#"))
+            page.wait_for_url(f"{site.url}/")
+
+
+def test_the_archive_filters_by_text_and_facets_and_back_undoes_it(page):
+    page.goto("/")
+    cards = page.locator(".slide-card")
+    page.get_by_label(MARKUP).check()
+    expect(cards.locator(".diagnosis")).to_have_text([MARKUP, MARKUP])
+    expect(page.locator("fieldset", has_text="Stain").locator("label")).to_have_text([re.compile("H&E.*2")])
+    page.keyboard.press("/")
+    page.keyboard.type("TOO")
+    expect(cards.locator("strong")).to_have_text(["alike-too.svs"])
+    page.keyboard.type("thless")
+    expect(page.get_by_text("No slide matches")).to_be_visible()
+    page.go_back()
+    expect(cards).to_have_count(2)
+    expect(page.get_by_role("searchbox")).to_have_value("")
+
+
+def test_a_slide_is_searched_refined_and_exported(site, page):
+    page.goto(f"/slides/{site.ids['query']}")
+    hits = page.locator(".hits > li > .hit")
+    expect(hits.locator(".diagnosis")).to_have_text([MARKUP, FORMULA])
+    expect(page.locator(".votes li").first).to_have_text(f"{MARKUP}1 of 2 patients")
+    press(page, "1 more slide of this patient")
+    expect(page.locator(".siblings .hit")).to_have_count(1)
+    assert [row["diagnosis"] for row in csv.DictReader(exported(page, "Hits as CSV").splitlines())] == [MARKUP, "'=1+1"]
+
+    press(page, "Remove H&E")
+    expect(hits).to_have_count(3)
+    press(page.locator(".panel"), "5×")
+    expect(hits.first.locator(".rank")).to_have_text([re.compile("^10×"), re.compile("^20×"), re.compile("^distance")])
+    assert address(page)["m"] == "10,20"
+    page.get_by_label("Compare by").select_option(label="Patch by patch")
+    expect(page.locator(".votes")).to_contain_text("of 6 votes")
+    page.get_by_label("More like other.svs").check()
+    press(page, "More like these")
+    expect(page.locator(".panel .notice")).to_have_text(WARNINGS["refined"])
+    for _ in range(4):
+        page.go_back()
+    expect(hits).to_have_count(2)
+    expect(page.locator(".panel").get_by_role("button", name="5×")).to_have_attribute("aria-pressed", "true")
+
+    page.keyboard.press("4")
+    expect(page.locator(".scale-bar")).to_have_text("50 µm20×")
+    assert page.locator(".scale-bar .bar").bounding_box()["width"] == pytest.approx(100, abs=1)
+    page.wait_for_url(re.compile(r"view=\d+,\d+,20\b"))
+    page.reload()
+    expect(page.locator(".scale-bar")).to_have_text("50 µm20×")
+    page.keyboard.press("a")
+    expect(page.locator(".drawing image")).to_be_visible()
+    assert page.locator("path.at-20:not([stroke-dasharray])").get_attribute("d").count("M") == 24
+
+
+def test_a_drawn_region_is_searched_explained_and_compared(site, page):
+    page.goto(f"/slides/{site.ids['query']}?view=700,700,20")
+    expect(page.locator(".scale-bar")).to_contain_text("20×")
+    surface = page.locator(".surface")
+    middle = [surface.bounding_box()[side] / 2 for side in ("width", "height")]
+    page.keyboard.press("r")
+    drag(page, surface, (middle[0] - 200, middle[1] - 200), (middle[0] + 248, middle[1] + 100))
+    expect(page.locator(".panel")).to_contain_text(re.compile(r"tissue that is indexed: \d+% at 10×"))
+    x, y, width, height = numbers(address(page)["region"])
+    assert [x, y, width, height] == pytest.approx([500, 500, 448, 300], abs=2)
+    [feature] = json.loads(exported(page, "Region as GeoJSON"))["features"]
+    corners = [[x, y], [x + width, y], [x + width, y + height], [x, y + height], [x, y]]
+    assert feature["geometry"] == {"type": "Polygon", "coordinates": [corners]}
+    assert feature["properties"]["objectType"] == "annotation"
+    press(page, "Add to the index")
+    expect(page.locator("path.at-20[stroke-dasharray]")).to_have_attribute("d", re.compile("^M"))
+
+    first = page.locator(".hit").first
+    press(first, "Why it matched")
+    expect(page.locator("dialog .power")).to_have_text(["20×", "10×"])
+    page.keyboard.press("Escape")
+    first.get_by_role("link", name="Compare").click()
+    page.wait_for_url(re.compile("hit_view="))
+    expect(page.locator(".strip .pair").first).to_be_visible()
+    left, top, side, _ = numbers(address(page)["at"])
+    assert numbers(address(page)["hit_view"])[:2] == pytest.approx([left + side / 2, top + side / 2], abs=1)
+
+    def pan():
+        before = address(page)
+        drag(page, page.locator(".surface").first, (300, 300), (240, 300))
+        page.wait_for_url(lambda url: f"&view={before['view']}" not in url)
+        page.wait_for_timeout(700)
+        return [numbers(address(page)[name])[0] - numbers(before[name])[0] for name in ("view", "hit_view")]
+
+    moved, followed = pan()
+    assert moved > 20
+    assert followed == pytest.approx(moved, abs=2)
+    page.keyboard.press("l")
+    assert pan()[1] == 0
+    page.keyboard.press("3")
+    expect(page.locator(".scale-bar")).to_have_text(["100 µm10×"] * 2)
+    page.go_back()
+    expect(page.locator(".hit").first).to_be_visible()
+    page.keyboard.press("Escape")
+    expect(page.get_by_role("heading", name="Similar slides")).to_be_visible()
+
+
+def test_a_pasted_picture_is_searched_once_its_magnification_is_stated(site, page):
+    patch = site.client.get(f"/slides/{site.ids['other']}/patches").json()["items"][5]
+    picture = encoded(pixels(5, 4)[patch["y"] : patch["y"] + 224, patch["x"] : patch["x"] + 224])
+    page.goto("/image")
+    expect(page.get_by_text("No picture yet")).to_be_visible()
+    page.evaluate(
+        """bytes => {
+            const clipboardData = new DataTransfer();
+            clipboardData.items.add(new File([new Uint8Array(bytes)], "image.png", {type: "image/png"}));
+            dispatchEvent(new ClipboardEvent("paste", {clipboardData}));
+        }""",
+        list(picture),
+    )
+    press(page.locator(".slide-bar"), "20×")
+    page.locator(".hit").first.get_by_role("link", name="Show in slide").click()
+    expect(page.get_by_role("heading", name="other.svs")).to_be_visible()
+    assert numbers(address(page)["at"]) == [patch["x"], patch["y"], 224, 224]
+    page.go_back()
+    expect(page.locator(".hit").first).to_contain_text("other.svs")
+
+
+def test_an_upload_is_followed_and_its_missing_scale_is_typed_in_place(site, page, tmp_path):
+    write_svs(tmp_path / "new.svs", pixels(6, 8), None)
+    (tmp_path / "notes.txt").write_text("Not a slide.")
+    page.expected_errors.append("422")
+    page.goto("/")
+    page.locator("input[type=file]").set_input_files([tmp_path / "notes.txt", tmp_path / "new.svs"])
+    expect(page.locator(".upload .bad")).to_contain_text([re.compile("slide"), re.compile("mpp")])
+    page.get_by_role("link", name="Jobs").click()
+    page.get_by_label("Micrometres per pixel of new.svs").fill("0,5")
+    press(page, "Pause")
+    expect(page.get_by_text("Paused")).to_be_visible()
+    press(page, "Set scale")
+    expect(page.locator("tr", has_text="new.svs")).to_contain_text("Queued")
+    press(page, "Resume")
+    finished = page.locator("tr", has_text="new.svs").filter(has_text="Succeeded")
+    finished.get_by_role("link").click()
+    expect(page.locator(".hit").first).to_be_visible()
+    expect(page.locator(".panel .notice")).to_have_text(WARNINGS["patient_unknown"])
+    site.client.delete(urlsplit(page.url).path).raise_for_status()
+
+
+def test_the_rest_reference_calls_the_service_with_the_session(page):
+    page.goto("/docs")
+    operation = page.locator("#operations-Exports-export_hits")
+    operation.locator(".opblock-summary-control").click()
+    press(operation, "Try it out")
+    operation.locator("textarea").fill('{"hits": []}')
+    press(operation, "Execute")
+    expect(operation.locator(".live-responses-table .response .response-col_status")).to_have_text("200")
+
+
+def test_a_missing_slide_says_where_to_go(page):
+    page.expected_errors.append("404")
+    page.goto("/slides/gone")
+    expect(page.get_by_role("link", name="Go to the archive")).to_be_visible()
