@@ -3,37 +3,40 @@
 import cv2
 import numpy as np
 
-from parfocal.slides.pyramid import Box, CorruptTile, Mask, Pixels
+from parfocal.slides.pyramid import Box, CorruptTile, Pixels
 from parfocal.slides.reader import Slide
 
 _LEAST_EDGE_PX = 24
-_PADDING = ((0, 12), (254, 255))
+_STEP_GREYS = 5
+_RINGING_PX = 36
 
 
 def scan_origin(slide: Slide, overview: Pixels) -> tuple[int, int]:
     """In level-0 pixels. Patches are laid out from here, so that padding does not move them."""
-    for darkest, lightest in _PADDING:
-        scanned = cv2.inRange(overview, (darkest,) * 3, (lightest,) * 3) == 0
-        if not scanned[0, 0]:
-            return _edge(slide, scanned, axis=0), _edge(slide, scanned.T, axis=1)
-    return int(slide.bounds.x), int(slide.bounds.y)
+    grey = cv2.cvtColor(overview, cv2.COLOR_RGB2GRAY)
+    if _STEP_GREYS < grey[0, 0] < 254:
+        return int(slide.bounds.x), int(slide.bounds.y)
+    contrast = grey if grey[0, 0] < 128 else 255 - grey
+    return _edge(slide, contrast, axis=0), _edge(slide, contrast.T, axis=1)
 
 
-def _edge(slide: Slide, scanned: Mask, axis: int) -> int:
-    """The first scanned x (axis 0) or y (axis 1). `scanned` has that axis along its rows."""
+def _edge(slide: Slide, contrast: Pixels, axis: int) -> int:
+    """The first scanned x (axis 0) or y (axis 1). `contrast` with the padding has that axis along its rows."""
     start, extent = slide.bounds[axis::2]
     side_start, side_extent = slide.bounds[1 - axis :: 2]
-    step, side_step = extent / scanned.shape[1], side_extent / scanned.shape[0]
-    counts = scanned.sum(axis=0)
-    first = int(np.argmax(counts >= _LEAST_EDGE_PX))
-    # A scan's edge is straight, whereas tissue on pure white glass widens gradually.
-    if first == 0 or counts[: max(first - 2, 0)].any() or counts[first + 2 : first + 12].std() > 1:
+    step, side_step = extent / contrast.shape[1], side_extent / contrast.shape[0]
+    begins = int(np.argmax(contrast.max(axis=0) > _STEP_GREYS))
+    totals = contrast[:, : begins + _RINGING_PX].sum(axis=0, dtype=np.int64)
+    if len(totals) < 3:
         return int(start)
-    along = np.flatnonzero(scanned[:, min(first + 2, len(counts) - 1)])
-    if not along.size:
+    rises = totals[2:] - totals[:-2]
+    outside = int(rises.argmax())
+    along = np.flatnonzero(contrast[:, outside + 2] > _STEP_GREYS)
+    # A scan's edge is straight and so rises at once, whereas tissue on pure white glass widens gradually.
+    if len(along) < _LEAST_EDGE_PX or rises[outside] < 0.6 * totals[: outside + 12].max():
         return int(start)
-    low, side = int(start + max(first - 2, 0) * step), int(side_start + along[len(along) // 2] * side_step)
-    length, breadth = round(5 * step), round(4 * side_step)
+    low, side = int(start + max(outside - 1, 0) * step), int(side_start + along[len(along) // 2 - 8] * side_step)
+    length, breadth = round(6 * step), round(16 * side_step)
     strip = Box(low, side, length, breadth) if axis == 0 else Box(side, low, breadth, length)
     try:
         profile = slide.read(strip, int(strip.width), int(strip.height)).mean(axis=(axis, 2))

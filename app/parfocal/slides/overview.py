@@ -61,7 +61,7 @@ def read_overview(
     )
     executor = ThreadPoolExecutor(default_threads())
     try:
-        for _ in executor.map(lambda block: fill(*block, by_tile=False), blocks):
+        for _ in executor.map(lambda block: fill(block[0], block[1], by_tile=False), blocks):
             if on_progress:
                 on_progress()
     finally:

@@ -16,6 +16,7 @@ from parfocal.slides.companions import require_local_companions
 from parfocal.slides.openslide_pyramid import OpenSlidePyramid, raise_if_unreachable
 from parfocal.slides.pyramid import MOST_TILE_PIXELS, Box, Header, Pixels, Pyramid, TileCache, Window
 from parfocal.slides.scale import MOST_ENLARGEMENT, Scale, mpp_at, resolve_scale
+from parfocal.slides.tiff_layout import CutShort
 from parfocal.slides.tiff_pyramid import TiffPyramid
 
 LEVEL_SLACK = 1.02
@@ -62,11 +63,8 @@ class Slide:
         level = self.levels[index]
         reduction = max((factor for factor in level.reductions if level.downsample * factor <= wanted), default=1)
         step = level.downsample * reduction
-        x, y, across, down = (round(value / step) for value in box)
-        across, down = max(across, 1), max(down, 1)
-        # Rounding may reach one pixel past the level's edge, which would draw a white line there.
-        x -= x > 0 and x + across == math.ceil(level.width / reduction) + 1
-        y -= y > 0 and y + down == math.ceil(level.height / reduction) + 1
+        x, across = _span(box.x / step, box.width / step, math.ceil(level.width / reduction))
+        y, down = _span(box.y / step, box.height / step, math.ceil(level.height / reduction))
         return Window(index, reduction, x, y, across, down)
 
     def read(self, box: Box, width: int, height: int, cache: TileCache | None = None) -> Pixels:
@@ -83,6 +81,14 @@ class Slide:
         first = self.read(box._replace(height=cut), width, height // 2)
         second = self.read(box._replace(y=box.y + cut, height=box.height - cut), width, height - height // 2)
         return np.vstack([first, second])
+
+
+def _span(start: float, length: float, limit: int) -> tuple[int, int]:
+    first, count = round(start), max(round(length), 1)
+    # Rounding may reach one pixel past the level's edge, which would draw a white line there.
+    if first + count != limit + 1:
+        return first, count
+    return (first - 1, count) if first else (0, limit)
 
 
 def resized(pixels: Pixels, width: int, height: int) -> Pixels:
@@ -135,7 +141,8 @@ def _open_plain_tiff(path: Path, vendor: str | None) -> tuple[Pyramid, Header]:
     try:
         direct = _open_with_tifffile(path)
     except SlideError as error:
-        if vendor != "aperio" and not (vendor and error.code == "unsupported_format"):
+        may_be_openslides = vendor == "aperio" or (vendor and error.code == "unsupported_format")
+        if isinstance(error, CutShort) or not may_be_openslides:
             raise
         general = _open_with_openslide(path)
         return general, general.header

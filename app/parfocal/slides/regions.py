@@ -43,10 +43,13 @@ def plan_region(
     sizes = {each: size for each, size in sizes.items() if size <= min(slide.width, slide.height / slide.aspect)}
     if not sizes:
         raise InvalidInput("invalid_region", "The slide is smaller than one patch. Choose a higher magnification.")
-    preview_size = _preview_size(width, height, min(sizes.values()))
-    preview = read_preview(slide, Box(x, y, width, height), *preview_size, _PREVIEW_SOURCE_PIXELS)
+    # A region smaller than a patch is judged by the patch around it.
+    smallest = min(sizes.values())
+    seen_width, seen_height = max(width, smallest), max(height, smallest)
+    seen = Box(x + (width - seen_width) / 2, y + (height - seen_height) / 2, seen_width, seen_height)
+    preview = read_preview(slide, seen, *_preview_size(seen_width, seen_height, smallest), _PREVIEW_SOURCE_PIXELS)
     stained = _require_stained(preview, "region")
-    plan = {}
+    plan: Plan = {}
     for magnification, size in sorted(sizes.items(), reverse=True):
         if size > 1.5 * math.sqrt(width * height / slide.aspect) and plan:
             break

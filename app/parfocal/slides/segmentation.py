@@ -22,7 +22,8 @@ _VIVID_CHROMA = 12
 _FAT_DARKNESS = (14, 40)
 _SMOOTH_STAIN_DARKNESS = 30
 _LEAST_PIECE_UM2 = 80.0**2
-_MOST_GAP_UM2 = 130.0**2
+_LEAST_PIECE_PX = 64
+_MOST_GAP_PIECES = 2.5
 
 
 @dataclass(frozen=True)
@@ -43,7 +44,7 @@ def is_brightfield(overview: Pixels) -> bool:
 
 
 def segment_tissue(overview: Pixels, mpp: float) -> Segmentation:
-    piece_px = _LEAST_PIECE_UM2 / mpp**2
+    piece_px = max(_LEAST_PIECE_UM2 / mpp**2, _LEAST_PIECE_PX)
     roughness, strict_roughness = _roughness(overview)
     glass, glass_roughness = _glass(overview, roughness)
     least_roughness = max(_LEAST_ROUGHNESS, math.ceil(2.5 * glass_roughness))
@@ -54,7 +55,7 @@ def segment_tissue(overview: Pixels, mpp: float) -> Segmentation:
     average = cv2.blur(balanced, (5, 5))
     darkness, chroma = _darkness_and_chroma(balanced)
     # Coverslip edges and cracks can be too thin to sway the colour of the tissue they cross.
-    streaks = large(grown((darkness > 70) & (chroma < darkness // 12), 3), 4 * piece_px)
+    streaks = large(grown((darkness > 70) & (chroma < darkness // 12), 3), piece_px)
     darkness, chroma = _typical(darkness), cv2.medianBlur(chroma, 5)
     ink, notes = find_ink(balanced, grainy, piece_px)
     clear = ~(ink | streaks)
@@ -64,10 +65,11 @@ def segment_tissue(overview: Pixels, mpp: float) -> Segmentation:
     candidate = stained & surely_rough | vivid & rough
 
     # The rims of bubbles and pen strokes pass for tissue, but are thin. Each piece needs some solid evidence.
-    evidence = opened(vivid & surely_rough & ~grown(~clear, 9), 5) | opened(closed(candidate, 3) & grainy, 15)
-    tissue = _tidied(candidate & _dense(darkness, average, candidate), evidence, mpp) & clear
-    fat = opened(_tidied(closed(candidate, 5), evidence, mpp) & clear & ~tissue, 7)
-    if np.count_nonzero(fat) > max(10 * np.count_nonzero(tissue), 8 * piece_px):
+    faint = np.pad(closed(candidate, 3) & grainy, 1)
+    evidence = opened(vivid & surely_rough & ~grown(~clear, 9), 5) | opened(faint, 15)[1:-1, 1:-1]
+    tissue = _tidied(candidate & _dense(darkness, average, candidate), evidence, piece_px) & clear
+    fat = opened(_tidied(closed(candidate, 5), evidence, piece_px) & clear & ~tissue, 7)
+    if int(np.count_nonzero(fat)) > max(10 * int(np.count_nonzero(tissue)), 8 * piece_px):
         tissue, fat = closed(tissue | fat, 5) & clear, np.zeros_like(fat)
         notes.append("Nearly all the tissue is fat or very faint, which is usually left out. It was kept.")
     artefact = (darkness >= _FAT_DARKNESS[0]) & ~(tissue | fat | ink)
@@ -78,10 +80,16 @@ def segment_tissue(overview: Pixels, mpp: float) -> Segmentation:
 def looks_stained(pixels: Pixels) -> Mask:
     """A lenient test for a region that someone has chosen, where there may be no glass to compare with."""
     roughness = _roughness(pixels)[0]
-    darkness = cv2.blur(_darkness_and_chroma(pixels)[0], (3, 3))
-    rough = (roughness >= _LEAST_ROUGHNESS) & (darkness > 0)
-    clean = rough & (darkness >= _FAT_DARKNESS[0]) & ~find_ink(pixels, roughness >= 2 * _LEAST_ROUGHNESS, 0)[0]
-    return np.asarray(clean if clean.mean() > 0.1 * rough.mean() else rough)
+    darkness, chroma = _darkness_and_chroma(cv2.blur(pixels, (3, 3)))
+    rough, dense = roughness >= _LEAST_ROUGHNESS, darkness >= _FAT_DARKNESS[0]
+    clear = ~find_ink(pixels, roughness >= 2 * _LEAST_ROUGHNESS, 0)[0]
+    # Failing ordinary tissue, the choice was meant to be fat, an unusual stain or something very even.
+    choices = [
+        rough & dense & clear,
+        rough & (dense | (chroma >= _LEAST_CHROMA)),
+        dense & clear & (chroma >= _VIVID_CHROMA),
+    ]
+    return np.asarray(next((each for each in choices if each.mean() > 0.1), choices[0]))
 
 
 def _roughness(pixels: Pixels) -> tuple[Pixels, Pixels]:
@@ -136,7 +144,7 @@ def _dense(darkness: Pixels, average: Pixels, candidate: Mask) -> Mask:
     )
 
 
-def _tidied(mask: Mask, evidence: Mask, mpp: float) -> Mask:
+def _tidied(mask: Mask, evidence: Mask, piece_px: float) -> Mask:
     """The pieces that hold evidence, without specks and hairs, and with lumens and other small gaps filled."""
-    pieces = large(holding(opened(closed(mask, 3), 5), evidence), _LEAST_PIECE_UM2 / mpp**2)
-    return ~large(~pieces, _MOST_GAP_UM2 / mpp**2) if pieces.any() else pieces
+    pieces = large(holding(opened(closed(mask, 3), 5), evidence), piece_px)
+    return ~large(~pieces, _MOST_GAP_PIECES * piece_px) if pieces.any() else pieces

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import cv2
 import numpy as np
@@ -14,7 +14,7 @@ from parfocal.errors import InvalidInput
 from parfocal.slides.pyramid import Pixels
 
 SVS_TILE_PX = 240
-_Field = NDArray[np.float32]
+_Field = NDArray[np.floating[Any]]
 
 
 class _Cells(NamedTuple):
@@ -111,7 +111,7 @@ def synthetic_image(
             (eosin, _EOSIN_ABSORBANCE, np.full(3, 255)),
         )
     ]
-    return np.asarray(cv2.multiply(*light, scale=1 / 255))
+    return np.asarray(cv2.multiply(light[0], light[1], scale=1 / 255))
 
 
 class _Layout:
@@ -165,7 +165,7 @@ class _Layout:
         depth = cv2.distanceTransform(inside.view(np.uint8), cv2.DIST_L2, 5).clip(0, pitch)
         rows, columns = np.indices((height, width), np.float32)
         bent = [axis + self.noise(spacing_um * 1.5) * pitch * 0.13 for axis in (columns, rows)]
-        depth = cv2.remap(depth, *bent, cv2.INTER_LINEAR, borderMode=cv2.BORDER_REFLECT)
+        depth = cv2.remap(depth, bent[0], bent[1], cv2.INTER_LINEAR, borderMode=cv2.BORDER_REFLECT)
         depth = cv2.stackBlur(depth, (int(pitch * 0.13) * 2 + 1,) * 2) * self.mpp
         return np.asarray(depth - spacing_um * (0.035 + 0.012 * self.noise(spacing_um * 3)))
 

@@ -1,6 +1,9 @@
 """Which pages of a TIFF form its pyramid, and what the file says about their scale."""
 
+import math
+import operator
 from itertools import islice
+from typing import Literal
 from xml.etree import ElementTree
 
 import numpy as np
@@ -15,9 +18,19 @@ _MICROMETRES_PER_UNIT = {RESUNIT.INCH: 25400, RESUNIT.CENTIMETER: 1e4, RESUNIT.M
 _CONVERT = "Export it again as a tiled, pyramidal TIFF or as DICOM."
 
 
+class CutShort(SlideError):
+    """Another library might open what is left, and show only part of the slide."""
+
+    def __init__(self, code: str = "unreadable", message: str = "") -> None:
+        super().__init__(code, message or "The file is cut short, as after an interrupted copy. Copy it again.")
+
+
 def find_levels(tiff: TiffFile) -> list[list[TiffPage]]:
     """Each level's pages, finest first: one page, or three where red, green and blue have a page each."""
     pages = [page.aspage() for page in islice(tiff.pages, _MOST_PAGES)]
+    if len(pages) < _MOST_PAGES and _points_further(tiff):
+        raise CutShort
+    _require_whole(tiff, pages)
     base = max(pages, key=lambda page: page.imagewidth * page.imagelength)
     channels = [base] if base.samplesperpixel > 1 else [page for page in pages if page.shape == base.shape]
     _require_readable(base, channels)
@@ -29,6 +42,7 @@ def find_levels(tiff: TiffFile) -> list[list[TiffPage]]:
     for planes in sorted(reduced, key=lambda planes: -planes[0].imagewidth):
         if planes[0].imagewidth < levels[-1][0].imagewidth and _is_reduction(planes[0], base):
             levels.append(planes)
+    _require_whole(tiff, [page for planes in levels for page in planes if base.subifds])
     return levels
 
 
@@ -83,6 +97,20 @@ def _is_reduction(page: TiffPage, base: TiffPage) -> bool:
 
 def _has_usable_tiles(page: TiffPage) -> bool:
     return page.is_tiled and 0 < page.tilewidth * page.tilelength <= MOST_TILE_PIXELS
+
+
+def _points_further(tiff: TiffFile) -> bool:
+    """Whether the last page names a next one beyond the end of the file."""
+    tiff.filehandle.seek(tiff.pages.next_page_offset or 0)
+    order: Literal["little", "big"] = "little" if tiff.byteorder == "<" else "big"
+    return int.from_bytes(tiff.filehandle.read(tiff.tiff.offsetsize), order) >= tiff.filehandle.size
+
+
+def _require_whole(tiff: TiffFile, pages: list[TiffPage]) -> None:
+    for page in pages:
+        ends = map(operator.add, page.dataoffsets, page.databytecounts)
+        if max(ends, default=math.inf) > tiff.filehandle.size:
+            raise CutShort
 
 
 def _require_readable(base: TiffPage, channels: list[TiffPage]) -> None:
