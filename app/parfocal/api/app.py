@@ -7,6 +7,7 @@ from importlib.metadata import version
 from fastapi import FastAPI
 
 from parfocal.api.auth import Authentication, configure_single_sign_on
+from parfocal.api.examples import add_examples
 from parfocal.api.idempotency import Idempotency, document_idempotency
 from parfocal.api.limits import BodyLimit
 from parfocal.api.observation import Observation
@@ -54,6 +55,7 @@ def create_app(archive: Archive) -> FastAPI:
         app.include_router(router, responses=DOCUMENTED)
     configure_single_sign_on(app)
     document_idempotency(app)
+    add_examples(app)
     # The last one added sees a request first.
     app.add_middleware(Idempotency, archive=archive)
     app.add_middleware(BodyLimit, settings=archive.settings)
