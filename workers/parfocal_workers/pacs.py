@@ -107,7 +107,7 @@ class _Transfer:
         with self._staging() as staging:
             with self.archive.read() as session:
                 slide = self._slide(session)
-            folder = slide and self.archive.settings.uploads / slide.id
+            folder = self.archive.settings.uploads / slide.id if slide else None
             if not (names := self._receive_missing(staging, folder)):
                 return None
             if slide is None:

@@ -55,8 +55,6 @@ class Authentication:
         self._app, self._archive = app, archive
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        if not hasattr(scope["app"].state, "token_provider"):
-            configure_single_sign_on(scope["app"])
         if scope["type"] == "http" and not (scope["path"] in _OPEN_PATHS or scope["path"].startswith(_OPEN_PREFIXES)):
             request = Request(scope)
             try:

@@ -7,6 +7,7 @@ from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from datetime import date
 from typing import Any, Self
+from urllib.parse import quote, urlencode
 
 import httpx2
 from python_multipart import MultipartParser
@@ -77,8 +78,10 @@ class DicomWeb:
     def find(self, accession: str | None, study_uid: str | None, series_uid: str | None) -> list[Series]:
         """Replies are checked against the question, as a PACS may ignore a key or match it loosely."""
         if accession:
-            pages = self._pages("studies", {"AccessionNumber": accession}, _STUDY)
-            studies = [match[_STUDY] for page in pages for match in page if match.get(_ACCESSION) == accession]
+            studies = self._studies(accession, accession)
+            # Orthanc 1.10 does not undo percent-encoding, so there wildcards stand in for what needs it.
+            if not studies and (pattern := re.sub(r"[^\w./:~-]+", "*", accession, flags=re.ASCII)) != accession:
+                studies = self._studies(accession, pattern)
             return [series for study in studies for series in self.find(None, study, None)]
         path = f"studies/{study_uid}/series" if study_uid else "series"
         found = self._series(path, {"SeriesInstanceUID": series_uid} if series_uid else {}, study_uid)
@@ -116,6 +119,10 @@ class DicomWeb:
                 raise self._not_dicomweb() from None
         if not ended:
             raise self._unreachable("its reply broke off")
+
+    def _studies(self, accession: str, pattern: str) -> list[str]:
+        pages = self._pages("studies", {"AccessionNumber": pattern}, _STUDY)
+        return [match[_STUDY] for page in pages for match in page if match.get(_ACCESSION) == accession]
 
     def _series(self, path: str, query: dict[str, str], study_uid: str | None = None) -> Iterator[list[Series]]:
         wanted = ",".join((_STUDY, _INSTANCE_COUNT, _PATIENT, _ISSUER, _ACCESSION))
@@ -160,11 +167,11 @@ class DicomWeb:
 
     @contextmanager
     def _get(self, path: str, query: dict[str, str], accept: str) -> Iterator[httpx2.Response]:
+        url = f"{path}?{urlencode(query, safe='/,:*', quote_via=quote)}".removesuffix("?")
+
         def send() -> httpx2.Response:
             headers = {"Accept": accept, "Accept-Encoding": "identity"}
-            return self._client.send(
-                self._client.build_request("GET", path, params=query, headers=headers), stream=True
-            )
+            return self._client.send(self._client.build_request("GET", url, headers=headers), stream=True)
 
         renewable = "token_url" in self._credentials
         try:

@@ -1,15 +1,16 @@
 """Uploads that survive a broken connection, and become a slide with their last byte."""
 
 import errno
+import fcntl
 import os
 import shutil
 from base64 import b64decode
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from datetime import datetime
 from pathlib import Path, PurePath
+from typing import BinaryIO
 
-from filelock import FileLock
 from pydantic import BaseModel, Field
 from sqlalchemy import delete, select, update
 
@@ -76,20 +77,25 @@ class ResumableUpload:
         """Locks for one chunk only, so a request that hangs on a dead connection never blocks the one that resumes."""
         if offset + len(chunk) > self.row.length:
             raise TooLarge("too_large", f"This goes past the upload's length of {self.row.length:,} bytes.")
-        with self._locked(), self._file.open("r+b") as file:
-            require_offset(offset, file.seek(0, os.SEEK_END))
-            file.write(chunk)
+        with self._locked() as file:
+            require_offset(offset, file.seek(0, os.SEEK_END) if file else self._finished().offset)
+            if file:
+                file.write(chunk)
 
     def settle(self) -> UploadView:
         """Where the upload stands, with all it reports on disk. A complete one is made a slide, once."""
-        if self.row.slide_key is None:
-            try:
-                with self._locked():
-                    return self._settle_locked()
-            except NotFound:
-                self.row = self._read_row()  # Another request may have finished it.
-                if self.row.slide_key is None:
-                    raise
+        with self._locked() as file:
+            if file is None:
+                return self._finished()
+            os.fsync(file.fileno())
+            if (offset := file.seek(0, os.SEEK_END)) < self.row.length:
+                expires_at = last_written(self._folder) + KEPT_FOR
+                return UploadView(id=self.row.id, offset=offset, length=self.row.length, expires_at=expires_at)
+            self.row = self._read_row()
+            if self._planned_slide_key() is None:
+                self._add_slide()
+            self._update(slide_key=self._planned_slide_key(), touched_at=now())
+        shutil.rmtree(self._folder, ignore_errors=True)
         return self._finished()
 
     def discard(self) -> None:
@@ -97,20 +103,6 @@ class ResumableUpload:
         with self._archive.write() as session:
             session.execute(delete(Upload).where(self._which))
         shutil.rmtree(self._folder, ignore_errors=True)
-
-    def _settle_locked(self) -> UploadView:
-        with self._file.open("r+b") as file:
-            os.fsync(file.fileno())
-            offset = file.seek(0, os.SEEK_END)
-        if offset < self.row.length:
-            expires_at = last_written(self._folder) + KEPT_FOR
-            return UploadView(id=self.row.id, offset=offset, length=self.row.length, expires_at=expires_at)
-        self.row = self._read_row()
-        if self._planned_slide_key() is None:
-            self._add_slide()
-        self._update(slide_key=self._planned_slide_key(), touched_at=now())
-        shutil.rmtree(self._folder, ignore_errors=True)
-        return self._finished()
 
     def _add_slide(self) -> None:
         if self.row.planned_slide_id:  # Left by a crash.
@@ -128,10 +120,10 @@ class ResumableUpload:
             raise
 
     def _finished(self) -> UploadView:
-        row = self.row
+        row = self._read_row()
         view = UploadView(id=row.id, offset=row.length, length=row.length, expires_at=row.touched_at + KEPT_FOR)
         with self._archive.read() as session:
-            if (slide := session.get(Slide, row.slide_key)) is None:
+            if row.slide_key is None or (slide := session.get(Slide, row.slide_key)) is None:
                 raise _gone()
             jobs = select(Job).where(Job.slide_key == slide.key, Job.kind == INDEX_JOB).order_by(Job.key.desc())
             job = session.scalar(jobs.limit(1))
@@ -154,13 +146,15 @@ class ResumableUpload:
         self.row = self._read_row()
 
     @contextmanager
-    def _locked(self) -> Iterator[None]:
-        if not self._file.exists():
-            raise _gone()
-        with FileLock(self._folder / "lock"):
-            if not self._file.exists():
-                raise _gone()
-            yield
+    def _locked(self) -> Iterator[BinaryIO | None]:
+        """The received bytes, or None once the upload has been finished, cancelled or has expired."""
+        with ExitStack() as held:
+            try:
+                file = held.enter_context(self._file.open("r+b"))
+                fcntl.flock(file, fcntl.LOCK_EX)
+            except FileNotFoundError:
+                file = None
+            yield file if self._file.exists() else None
 
 
 def require_offset(offered: int, actual: int) -> None:

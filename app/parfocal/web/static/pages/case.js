@@ -1,7 +1,7 @@
 // Where a link from the laboratory system arrives: one case, its slides, and the slides that look like each.
 
 import { api, poll } from "../lib/api.js";
-import { diagnosis, slideCard, thumbnail } from "../lib/cards.js";
+import { diagnosis, isSearchable, joined, slideCard, thumbnail } from "../lib/cards.js";
 import { fill, h, setTitle, stylesheet } from "../lib/dom.js";
 import { counted } from "../lib/format.js";
 import { empty, failure, loading, notice, statusBadge } from "../lib/parts.js";
@@ -16,11 +16,8 @@ export default async function (main) {
   const accession = parameters.get("accession")?.trim();
   const page = h("div.page");
   fill(main, page);
-  if (!accession) {
-    setTitle("Case");
-    return fill(page, empty("This link names no case", "It should end in ?accession= and the case's accession number."));
-  }
-  setTitle("Case"); // Titles stay in the browser's history, so this one holds no identifier.
+  setTitle(accession ? `Case ${accession}` : "Case");
+  if (!accession) return fill(page, empty("This link names no case", "It should end in ?accession= and the number."));
 
   const similar = h("section.stack", { "aria-live": "polite" });
   let chosenId = parameters.get("slide");
@@ -50,22 +47,25 @@ export default async function (main) {
     if (JSON.stringify(record) !== shownCase) {
       shownCase = JSON.stringify(record);
       const tiles = slides.map((slide) => slideTile(slide, () => remember(slide)));
-      const body = slides.length ? [h("h2", counted(slides.length, "slide")), h("div.case-slides", tiles), similar] : noSlides(record);
-      fill(page, heading(record), body, mismatches(record));
+      const body = [h("h2", counted(slides.length, "slide")), h("div.case-slides", tiles), similar];
+      fill(page, heading(record), slides.length ? body : noSlides(record), mismatches(record));
       const chosen = slides.find(({ id }) => id === chosenId) ?? slides.find(isSearchable) ?? slides[0];
-      if (chosen) choose(chosen);
+      if (chosen) {
+        choose(chosen);
+        const tile = tiles[slides.indexOf(chosen)];
+        tile.parentNode.scrollLeft = tile.offsetLeft - tile.parentNode.clientWidth / 2;
+      }
     }
     return !slides.length || slides.some((slide) => ARRIVING.includes(slide.status));
   }, REFRESH_MS);
 }
 
-const isSearchable = (slide) => Object.keys(slide.patches).length > 0;
-
 function heading(record) {
   const patient = record.patient && (record.issuer ? `${record.patient} (${record.issuer})` : record.patient);
-  const facts = [patient && `Patient ${patient}`, record.site, record.institution].filter(Boolean);
-  const result = record.status && h("div.row.case-result", record.status !== "cancelled" && h("strong", record.diagnosis), h("span.badge", record.status));
-  return h("div.page-head", h("div", h("h1", `Case ${record.accession}`), h("p.muted", facts.join(" · "))), result);
+  const facts = joined(patient && `Patient ${patient}`, record.site, record.institution);
+  const label = record.status !== "cancelled" && h("strong", record.diagnosis);
+  const result = record.status && h("div.row.case-result", label, h("span.badge", record.status));
+  return h("div.page-head", h("div", h("h1", `Case ${record.accession}`), h("p.muted", facts)), result);
 }
 
 function slideTile(slide, onclick) {
@@ -76,14 +76,14 @@ function slideTile(slide, onclick) {
 
 function noSlides(record) {
   return record.unknown
-    ? empty("Parfocal does not know this case yet", "No message or slide has carried this accession number. This page updates when one does.")
+    ? empty("Parfocal does not know this case yet", "Nothing has come with this number. This page updates by itself.")
     : empty("No slides yet", "The case's scans have not arrived. This page updates when they do.");
 }
 
 function mismatches({ mismatched_slides: slides }) {
   if (!slides.length) return null;
-  const text = "These carry the case's accession number but name another patient, so they are not treated as part of it.";
-  return h("section.stack", h("h2", "Slides of another patient"), notice(text), h("div.grid", slides.map((slide) => slideCard(slide))));
+  const text = "These carry this accession number but name another patient, so they are not treated as part of the case.";
+  return h("section.stack", h("h2", "Slides of another patient"), notice(text), h("div.grid", slides.map(slideCard)));
 }
 
 async function showSimilar(section, slide, isCurrent) {

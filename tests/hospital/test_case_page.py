@@ -1,0 +1,75 @@
+import pytest
+from playwright.sync_api import expect
+
+from parfocal.archive.metadata import set_metadata
+from parfocal.db.tables.slides import Slide
+from tests.support.archives import add_bags, client_for, features_near
+from tests.support.browser import chromium, serving, watched_page
+
+
+@pytest.fixture(scope="module")
+def browser():
+    with chromium() as running:
+        yield running
+
+
+@pytest.fixture
+def site(open_archive, browser):
+    archive = open_archive()
+    client = client_for(archive, "integration")
+    with serving(archive) as url, watched_page(browser, url) as page:
+        page.expected_errors += ["401", "404"]
+        yield archive, client, page
+
+
+def follow_link(page, client, address):
+    page.goto(address)
+    page.get_by_label("key").fill(client.headers["Authorization"].removeprefix("Bearer "))
+    page.keyboard.press("Enter")
+
+
+def test_a_link_that_comes_before_its_case_and_scan_fills_in_as_they_arrive(site):
+    archive, client, page = site
+    page.clock.install()
+    follow_link(page, client, "/case?accession=%3Cb%3ES1%20%26")
+    expect(page.get_by_text("does not know this case yet")).to_be_visible()
+
+    client.put("/cases/<b>S1 &", json={"updated_at": "2026-03-14T08:00:00Z", "patient": "P1"}).raise_for_status()
+    page.clock.run_for(5000)
+    expect(page.get_by_text("No slides yet")).to_be_visible()
+    expect(page.get_by_role("heading", name="Case <b>S1 &")).to_be_visible()
+
+    add_bags(archive, "A1", features_near(1, 0), accession="<b>S1 &")
+    page.clock.run_for(5000)
+    expect(page.get_by_text("No similar slides")).to_be_visible()
+
+    page.goto("/case")
+    expect(page.get_by_text("This link names no case")).to_be_visible()
+
+
+def test_a_large_case_searches_only_the_chosen_slide_and_sets_another_patients_apart(site):
+    archive, client, page = site
+    for centre, name in ((1, "like the first"), (2, "like the second")):
+        add_bags(archive, f"A{centre}", features_near(centre, 0), accession="S1")
+        add_bags(archive, name, features_near(centre, 1), patient=name, diagnosis=f"Diagnosis {centre}")
+    add_bags(archive, "mislabelled", features_near(3, 0), accession="S1", patient="P2")
+    with archive.write() as session:
+        session.add_all(waiting := [Slide(name=f"B{number:02}", origin="pacs") for number in range(60)])
+        set_metadata(session, [(slide, {"accession": "S1"}) for slide in waiting], "header")
+    client.put("/cases/S1", json={"updated_at": "2026-03-14T08:00:00Z", "patient": "P1"}).raise_for_status()
+    searches = []
+    page.on("request", lambda request: request.url.endswith("/api/v1/search") and searches.append(request))
+
+    follow_link(page, client, "/case?accession=S1")
+    first_hit = page.get_by_text("like the ").first
+    expect(first_hit).to_have_text("like the first")
+    expect(page.get_by_role("heading", name="62 slides")).to_be_visible()
+    expect(page.get_by_role("heading", name="Slides of another patient")).to_be_visible()
+    page.get_by_role("button", name="A2").click()
+    expect(first_hit).to_have_text("like the second")
+    assert len(searches) == 2
+
+    page.reload()
+    expect(first_hit).to_have_text("like the second")
+    page.get_by_role("button", name="B59").click()
+    expect(page.get_by_text("This slide is being indexed")).to_be_visible()
