@@ -118,7 +118,7 @@ def test_a_name_beside_a_longer_path_is_a_relative_path(archive, share):
 
 def test_an_old_sheet_undoes_no_correction_and_blanks_erase_nothing(archive, share):
     scan(archive, put_stubs(share, "A.svs", "B.svs", "C.svs"))
-    old = "slide,site,diagnosis\nA,Kidney,KIRC\nB,kidney ,KIRC\nC,KIDNEY,KIRC\n"
+    old = "slide,site,diagnosis\nA,Kidney,KIRC\nB,kidney ,KIRC\nC,KIDNEY.,KIRC\n"
     load(archive, old)
     load(archive, "slide,site,diagnosis\nA.svs,,KIRP")
     edit(archive, "B.svs", diagnosis="KICH")
@@ -132,6 +132,19 @@ def test_an_old_sheet_undoes_no_correction_and_blanks_erase_nothing(archive, sha
     assert slides(archive)["B.svs"].diagnosis == "Oncocytoma"
     load(archive, old, overwrite=True)
     assert set(column(archive, "diagnosis").values()) == {"KIRC"}
+
+
+def test_no_sheet_undoes_the_laboratory_systems_word(archive, share):
+    scan(archive, put_stubs(share, "A.svs"))
+    old = "accession,site,diagnosis\nS1,Lung,LUAD"
+    load(archive, "slide,accession\nA,S1")
+    load(archive, old)
+    client_for(archive).put(
+        "/cases/S1", json={"site": "Pleura", "diagnosis": "MESO", "status": "final"}
+    ).raise_for_status()
+    load(archive, old)
+    assert load(archive, "slide,site\nA,Chest").outdated == [2]
+    assert (column(archive, "site"), column(archive, "diagnosis")) == ({"A.svs": "Pleura"}, {"A.svs": "MESO"})
 
 
 def test_values_follow_a_corrected_patient(archive, share):

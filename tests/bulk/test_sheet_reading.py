@@ -54,6 +54,7 @@ def as_people_save_it(draw):
     if draw(st.booleans()):
         rows = [[extra, *row] for extra, row in zip(["Name", "Ann", "Bo", "Cy"], rows, strict=True)]
     rows[2:2] = draw(st.sampled_from([[], [[]], [[""] * 5], [rows[0]], [rows[1]]]))
+    rows += draw(st.sampled_from([[], [["Total", "", "", "", "750"]], [["3 rows exported"]]]))
     rows[:0] = draw(st.sampled_from([[], [["Slide export, March"], []], [["Patient", "all"]]]))
     if draw(st.booleans()):
         return workbook(rows)
@@ -94,6 +95,7 @@ def test_any_bytes_are_read_or_refused_with_a_message(read, tail, head):
         ("slide,mpp\nA1,40x", "Row 2: the mpp '40x'"),
         ("slide,patient\nA1,1.23457E+11", "Row 2: Excel has turned the patient"),
         (workbook([["slide", "accession"], ["A1", datetime.date(2024, 1, 1)]]), "Row 2: Excel has turned"),
+        (workbook([["slide", "site"]], lambda sheet: sheet.cell(1_000_000, 99, "x")), "reaches to cell CU1000000"),
         ("Title\n\nslide,site\nA1.svs,Lung\nA2,Lung\nA1,Skin", "Rows 4, 6 conflict"),
         ("slide,site\n" + "A1,Lung\n" * 1001, "more than 1,000 rows"),
     ],

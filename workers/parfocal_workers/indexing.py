@@ -51,8 +51,7 @@ def embed(archive: Archive, source: Source, recipe: Recipe) -> Processed:
     processed = process_slide(
         source.file.path, recipe, archive.settings, source.lease.report, slide.stated_mpp, slide.fallback_mpp
     )
-    if slide.fingerprint is None:
-        source.fingerprint()
+    source.fingerprint()  # On a slow share it may outlast the embedding.
     processed.seconds["total"] = round(time.perf_counter() - started, 4)
     return processed
 

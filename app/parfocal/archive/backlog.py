@@ -71,7 +71,7 @@ def summary(session: Session, workers: int) -> Summary:
         if kind in SLIDE_JOBS:
             left, under_way, oldest = left + count, under_way + progress, [*oldest, created_at]
     stopped = select(Job.status, func.count()).where(_STOPPED, _LISTED, _CURRENT).group_by(Job.status)
-    counts |= dict(session.execute(stopped).tuples().all())
+    counts |= dict(session.execute(stopped).all())
     finished = select(func.count()).where(Job.status.in_(("succeeded", "failed")), Job.kind.in_(SLIDE_JOBS))
     done = session.scalars(finished.where(Job.finished_at >= min(oldest))).one() if left else 0
     kind = REEMBED_JOB if state.next_recipe_key else INDEX_JOB

@@ -25,7 +25,7 @@ def is_up_to_date(slide: Slide, fingerprint: str) -> bool:
 
 def original_of(session: Session, slide: Slide, fingerprint: str) -> Slide | None:
     twins = select(Slide).where(Slide.fingerprint == fingerprint, Slide.key != slide.key, ~Slide.file_changed)
-    return next((twin for twin in session.scalars(twins.where(Slide.duplicate_of_key.is_(None))) if twin.patches), None)
+    return next((twin for twin in session.scalars(twins) if twin.patches), None)
 
 
 def record_content(session: Session, slide: Slide, fingerprint: str, *, confirmed: bool) -> None:

@@ -1,12 +1,12 @@
 """How much time and disk more slides will take, judged by the last ones that this archive indexed."""
 
 from statistics import fmean
+from typing import Any
 
 from sqlalchemy import Row, func, select
 from sqlalchemy.orm import Session
 
 from parfocal.archive.status import INDEX_JOB
-from parfocal.db.base import Json
 from parfocal.db.database import state_of
 from parfocal.db.tables.features import BagRow, DescriptorRow
 from parfocal.db.tables.jobs import Job
@@ -43,7 +43,7 @@ def bytes_for(session: Session, slides: int, kind: str) -> int | None:
     return int(stored * slides / len(keys))
 
 
-def _recently_embedded(session: Session, kind: str) -> list[Row[int | None, Json]]:
+def _recently_embedded(session: Session, kind: str) -> list[Row[int | None, Any]]:
     succeeded = select(Job.slide_key, Job.result).where(Job.status == "succeeded", Job.kind == kind)
     recent = session.execute(succeeded.order_by(Job.key.desc()).limit(_SAMPLE_SLIDES))
     return [job for job in recent if "total" in (job.result or {}).get("seconds", ())]

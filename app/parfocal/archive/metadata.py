@@ -2,6 +2,7 @@
 
 import unicodedata
 from collections.abc import Iterable, Mapping, Sequence
+from functools import lru_cache
 from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field
@@ -22,6 +23,8 @@ MPP_RANGE = 0.01, 100
 
 Source = Literal["edit", "sheet", "case", "header"]
 
+_PLAIN_MARKS = str.maketrans("\u2018\u2019\u201c\u201d\u2010\u2013\u2014", "''\"\"---")
+
 
 def tidy(text: str) -> str | None:
     """Text as it is stored: composed, with no control or invisible characters and no stray space. None if blank."""
@@ -29,6 +32,12 @@ def tidy(text: str) -> str | None:
     if not spaced.isprintable():
         spaced = " ".join("".join(filter(str.isprintable, spaced)).split())
     return spaced or None
+
+
+@lru_cache(maxsize=4096)
+def label_key(text: str) -> str:
+    """The same for spellings that differ only in case, letter width, typographic marks or a final full stop."""
+    return unicodedata.normalize("NFKC", text).casefold().translate(_PLAIN_MARKS).removesuffix(".")
 
 
 def _blank_is_none(value: object) -> object:
@@ -71,7 +80,7 @@ class Spellings:
 
     def look_up(self, statements: Iterable[Mapping[str, Any]]) -> None:
         """Spares a query for each, which counts where every diagnosis is worded differently."""
-        wanted = {(field, text.casefold()) for each in statements for field in LABELS if (text := each.get(field))}
+        wanted = {(field, label_key(text)) for each in statements for field in LABELS if (text := each.get(field))}
         self._known |= dict.fromkeys(wanted - self._known.keys())
         for field in {field for field, _ in wanted}:
             texts = [text for each, text in wanted if each == field]
@@ -84,14 +93,14 @@ class Spellings:
 
     def adopt(self, field: str, text: str) -> str:
         if (spelling := self._stored(field, text)) is None:
-            spelling = self._known[field, text.casefold()] = text
-            self._session.add(Term(field=field, folded=text.casefold(), spelling=text))
+            spelling = self._known[field, label_key(text)] = text
+            self._session.add(Term(field=field, folded=label_key(text), spelling=text))
         return spelling
 
     def _stored(self, field: str, text: str) -> str | None:
         if field not in LABELS:
             return text
-        key = field, text.casefold()
+        key = field, label_key(text)
         if key not in self._known:
             with self._session.no_autoflush:
                 spelling = self._session.scalar(select(Term.spelling).filter_by(field=field, folded=key[1]))
@@ -115,12 +124,13 @@ def set_metadata(
     spellings.look_up(values for _, values in edits)
     for slide, values in edits:
         columns = _columns(slide, values, spellings, inherited=inherited, preliminary=preliminary)
-        fields = ["mpp" if column == "stated_mpp" else column for column in columns]
-        sources = {**(slide.sources or {}), **{field: source for field in fields if field in values}}
-        # An edit that clears a field is remembered, so that no sheet fills it again.
-        slide.sources = {
-            field: by for field, by in sources.items() if by != "sheet" or values.get(field, by) is not None
-        }
+        sources = dict(slide.sources or {})
+        for field, value in values.items():
+            if value is None and source == "sheet":  # Only an edit that clears a field keeps it from being filled.
+                sources.pop(field, None)
+            elif field == "mpp" or field in columns:
+                sources[field] = source
+        slide.sources = sources
         if not (news := {column: value for column, value in columns.items() if getattr(slide, column) != value}):
             continue
         for column, value in news.items():

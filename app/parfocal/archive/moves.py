@@ -75,8 +75,9 @@ class Moves:
                 self._last_key = session.scalar(select(func.max(Slide.key))) or 0
             if not self._last_key or not (sizes := sizes - self._sizes_seen):
                 return
-            older = Slide.size_bytes.in_(sizes) & (Slide.key <= self._last_key) & Slide.duplicate_of_key.is_(None)
-            slides = recorded(session, older)
+            # Written so that only the index on size can serve.
+            original = func.coalesce(Slide.duplicate_of_key, 0) == 0
+            slides = recorded(session, Slide.size_bytes.in_(sizes) & (Slide.key <= self._last_key) & original)
         self._sizes_seen.update(slide.size_bytes for slide in slides)
         for slide in slides:
             if slide.root not in self._reachable:

@@ -99,6 +99,7 @@ class Registrar:
                     due.append(slide)
             else:
                 slide = Slide(name=name, origin="reference", root_id=root.id, relative_path=path)
+                slide.error_code = slide.error_message = None  # Or queueing it would write the row a second time.
                 self.counts.new += 1
                 arrived.append(slide)
                 due.append(slide)

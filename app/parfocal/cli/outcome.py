@@ -36,7 +36,7 @@ def finish_batch(
                 if refused and key in refused:
                     code, message = refused[key].code, refused[key].message
                 error = code and {"code": code, "message": message}
-                slide = {"id": slide_id, "name": name, "path": path, "status": status, "error": error}
+                slide: Json = {"id": slide_id, "name": name, "path": path, "status": status, "error": error}
                 (duplicates if code == DUPLICATE else slides).append(slide)
     faulty = [slide for slide in slides if slide["status"] != "ready" or slide["error"]]
     ready = len(slides) - len(faulty)

@@ -85,6 +85,8 @@ def described(report: "Report", *, changes: bool = True) -> str:
 
     mapping = [f"{field} from '{heading}'" for field, heading in report.columns.items()]
     lines = [f"Columns: {', '.join(mapping + [f'{heading!r} kept' for heading in report.kept])}."]
+    if report.ignored and not report.applied:
+        lines.append(f"Not stored: {', '.join(report.ignored)}.")
     lines.append(f"{counted(report.matched, 'row')} matched.")
     if changes:
         fields = ", ".join(f"{field} {count:,}" for field, count in report.changes.items())
@@ -134,7 +136,3 @@ class Sheets:
         for each, report in zip(self.sheets, reports, strict=True):
             say(f"Applied {each.path}. {described(report, changes=False)}")
         return reports
-
-
-def apply_sheets(archive: "Archive", paths: Sequence[Path], named: Path | None) -> None:
-    Sheets.read(archive, paths, named).apply()

@@ -4,20 +4,25 @@ import csv
 import io
 import re
 import zipfile
+import zlib
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import date, time, timedelta
-from functools import cache, partial
+from functools import cache, partial, reduce
 from pathlib import Path
 from typing import Any
 
 from parfocal.errors import InvalidInput, TooLarge
 
 MAX_SHEET_BYTES = 1024**3
+MAX_WORKSHEET_CELLS = 40_000_000
 
 _SEPARATORS = ",;\t|"
 _WORKBOOK_SIGNATURES = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
 _PADDING_FORMAT = re.compile(rb'formatCode="0{2,}"')
+"""Shows 42 as 00042."""
+_LAST_CELL = re.compile(rb'dimension ref="[A-Z]+\d+:([A-Z]{1,3})(\d{1,9})"')
 _EXACT_DIGITS = 15
 
 Rows = Iterator[tuple[int, list[str]]]
@@ -51,7 +56,7 @@ def grids(path: Path) -> list[Grid]:
         text = data.decode("utf-8-sig")
     except UnicodeDecodeError:
         text = None
-    if text is None or "\0" in text:
+    if text is None or "\0" in text[:8]:  # UTF-16 can pass for UTF-8.
         raise InvalidInput(
             "bad_encoding", 'The sheet is not UTF-8 text. Save it as "CSV UTF-8" or as an Excel workbook.'
         )
@@ -84,30 +89,48 @@ def _split(text: str, separator: str) -> Rows:
 
 
 def _worksheets(data: bytes) -> list[Grid]:
-    from python_calamine import CalamineError, CalamineWorkbook, SheetVisibleEnum
+    from python_calamine import CalamineError, CalamineWorkbook, MergedCellsNotSupported, SheetVisibleEnum
+
+    def worksheet(name: str) -> Any:
+        with suppress(MergedCellsNotSupported):
+            return workbook.get_sheet_by_name(name, load_merged_cells=True)
+        return workbook.get_sheet_by_name(name, load_merged_cells=False)
 
     try:
-        padded = data.startswith(b"PK") and _pads_numbers(data)
+        padded = False
+        if data.startswith(b"PK"):
+            with zipfile.ZipFile(io.BytesIO(data)) as package:
+                _check_size(package)
+                padded = "xl/styles.xml" in package.namelist() and bool(
+                    _PADDING_FORMAT.search(package.read("xl/styles.xml"))
+                )
         workbook = CalamineWorkbook.from_filelike(io.BytesIO(data))
-        names = [each.name for each in workbook.sheets_metadata if each.visible == SheetVisibleEnum.Visible]
-        sheets = [workbook.get_sheet_by_name(name) for name in names]
-    except (CalamineError, zipfile.BadZipFile, OSError) as error:
+        sheets = [worksheet(each.name) for each in workbook.sheets_metadata if each.visible == SheetVisibleEnum.Visible]
+    except (CalamineError, zipfile.BadZipFile, zlib.error, OSError, RuntimeError, EOFError) as error:
         raise InvalidInput(
             "bad_sheet", "This workbook is damaged or has a password. Save it again without one, or as CSV UTF-8."
         ) from error
     return [Grid(partial(_shown, sheet, data if padded else None), sheet.name) for sheet in sheets if sheet.start]
 
 
-def _pads_numbers(data: bytes) -> bool:
-    """Whether some cell may show 42 as 00042."""
-    with zipfile.ZipFile(io.BytesIO(data)) as package:
-        if sum(member.file_size for member in package.infolist()) > MAX_SHEET_BYTES:
-            raise _too_large()
-        return "xl/styles.xml" in package.namelist() and bool(_PADDING_FORMAT.search(package.read("xl/styles.xml")))
+def _check_size(package: zipfile.ZipFile) -> None:
+    if sum(member.file_size for member in package.infolist()) > MAX_SHEET_BYTES:
+        raise _too_large()
+    for name in package.namelist():
+        with package.open(name) as member:
+            last = _LAST_CELL.search(member.read(4096))
+        # calamine makes room for every cell up to the last, however few are filled.
+        if last and reduce(lambda n, letter: 26 * n + letter - 64, last[1], 0) * int(last[2]) > MAX_WORKSHEET_CELLS:
+            raise TooLarge(
+                "sheet_too_large",
+                f"A worksheet reaches to cell {(last[1] + last[2]).decode()}, past the limit of "
+                f"{MAX_WORKSHEET_CELLS:,} cells. Delete its unused rows and columns, or save it as CSV UTF-8.",
+            )
 
 
 def _shown(sheet: Any, padded_workbook: bytes | None) -> Rows:
-    rows = sheet.to_python(skip_empty_area=False) if padded_workbook is None else _padded(padded_workbook, sheet.name)
+    filled = ([""] * sheet.start[1] + values for values in sheet.iter_rows())
+    rows = filled if padded_workbook is None else _padded(padded_workbook, sheet.name)
     merged_down: dict[int, list[tuple[int, int]]] = {}
     for (top, column), (bottom, _) in sheet.merged_cell_ranges or ():
         merged_down.setdefault(top, []).append((column, bottom))

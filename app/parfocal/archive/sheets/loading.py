@@ -44,6 +44,7 @@ class Report(BaseModel):
     applied: bool
     columns: dict[str, str] = Field(description="The heading that each field was read from.")
     kept: list[str] = Field(description="The other columns that are stored, as attributes.")
+    ignored: list[str] = Field(description="The columns that are not stored.")
     matched: int = Field(0, description="Rows that found their slides.")
     slides_changed: int = 0
     changes: dict[str, int] = Field({}, description="Values changed, by field.")
@@ -84,6 +85,7 @@ class _Loading:
             applied=True,
             columns={field: heading for field, heading in sheet.columns.items() if not field.startswith(KEPT)},
             kept=[heading for field, heading in sheet.columns.items() if field.startswith(KEPT)],
+            ignored=sheet.ignored,
             unmatched=list(sheet.keyless),
             messages=[*sheet.notes, *(fault.message for fault in sheet.faults[:_MOST_SHOWN])],
         )

@@ -7,7 +7,7 @@ from itertools import islice
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
-from parfocal.archive.metadata import tidy
+from parfocal.archive.metadata import label_key, tidy
 from parfocal.archive.sheets.cells import grids
 from parfocal.archive.sheets.columns import KEPT, KEY_FIELDS, Layout, find_layout, parse_columns
 from parfocal.archive.sheets.names import ANCHOR, keys_of, path_key, written_path
@@ -15,6 +15,7 @@ from parfocal.archive.sheets.values import BadCell, cell_value, check_length, sa
 from parfocal.db.tables.sheets import KeyField
 from parfocal.errors import InvalidInput, TooLarge
 
+_FOOTERS = frozenset({"total", "totals", "grand total", "subtotal", "sum"})
 _FAULTS_SHOWN = 20
 _FEWEST_TO_JUDGE = 5
 
@@ -57,6 +58,7 @@ class Fault(NamedTuple):
 class Sheet:
     columns: dict[str, str]
     """Headings by field."""
+    ignored: list[str]
     entries: list[Entry] = field(default_factory=list)
     faults: list[Fault] = field(default_factory=list)
     """Their rows are among no entry's."""
@@ -81,12 +83,15 @@ def read_sheet(path: Path, options: Options, max_rows: int) -> Sheet:
             "The site column holds TCGA hospital codes, not organs, and is left out. "
             "Keep them with --column institution=site."
         )
-    sheet = Sheet({name: layout.headings[index] for name, index in layout.columns.items()}, notes=notes)
+    columns = {name: layout.headings[index] for name, index in layout.columns.items()}
+    sheet = Sheet(columns, [each for each in layout.headings if each and each not in columns.values()], notes=notes)
     labels = _read_labels(options.labels) if options.labels else {}
     sheet.entries = _merged(list(_entries(layout, labels, max_rows, sheet)), sheet.faults)
     _anchor(sheet.entries)
     sheet.faults.sort(key=lambda fault: fault.numbers)
     _note_free_text(sheet, set(labels.values()))
+    if not (sheet.entries or sheet.faults):
+        sheet.notes.append("No row below the headings both names a slide, accession or patient and gives it a value.")
     return sheet
 
 
@@ -106,37 +111,45 @@ def _entries(layout: Layout, labels: dict[str, str], max_rows: int, sheet: Sheet
                 "sheet_too_large",
                 f"The sheet has more than {max_rows:,} rows. Split it, or raise PARFOCAL_MAX_SHEET_ROWS.",
             )
-        if _repeats_headings(layout, cells):
+        if _is_furniture(layout, cells):
             continue
         try:
-            values = ((name, cell_value(name, cells[index])) for name, index in columns if index < len(cells))
-            stated = {name: value for name, value in values if value is not None}
-            if (key_field := next((name for name in KEY_FIELDS if name in stated), None)) is None:
-                sheet.keyless += [number] * bool(stated)
-                continue
             if layout.grid.worksheet is None and (len(cells) > usual or any(map(str.strip, cells[width:]))):
                 raise BadCell(
                     "it has more cells than there are headings. Put quotes round a value that holds the separator"
                 )
-            if labels and "diagnosis" in stated:
-                stated["diagnosis"] = labels.get(str(stated["diagnosis"]).casefold(), stated["diagnosis"])
-            for name, value in stated.items():
-                check_length(name, value)
+            entry = _entry(number, {name: cells[index] for name, index in columns if index < len(cells)}, labels)
         except BadCell as error:
             sheet.faults.append(Fault("invalid", [number], f"Row {number}: {error}."))
             continue
-        key = str(stated.pop(key_field))
-        if key_field == "slide":
-            detail = written_path(key)
-            yield Entry(key_field, path_key(detail), detail, stated, [number])
+        if entry is None:
+            sheet.keyless.append(number)
         else:
-            yield Entry(
-                key_field, key, str(stated.pop("issuer", "")) if key_field == "patient" else "", stated, [number]
-            )
+            yield entry
 
 
-def _repeats_headings(layout: Layout, cells: list[str]) -> bool:
-    """As happens where exports are pasted one below the other."""
+def _entry(number: int, cells: dict[str, str], labels: dict[str, str]) -> Entry | None:
+    """None for a row that names no slide, accession or patient."""
+    for key_field in KEY_FIELDS:
+        if key := str(cell_value(key_field, cells.pop(key_field, "")) or ""):
+            break
+    else:
+        return None
+    stated = {name: value for name, cell in cells.items() if (value := cell_value(name, cell)) is not None}
+    if labels and "diagnosis" in stated:
+        stated["diagnosis"] = labels.get(label_key(str(stated["diagnosis"])), stated["diagnosis"])
+    for name, value in ((key_field, key), *stated.items()):
+        check_length(name, value)
+    if key_field == "slide":
+        path = written_path(key)
+        return Entry(key_field, path_key(path), path, stated, [number])
+    return Entry(key_field, key, str(stated.pop("issuer", "")) if key_field == "patient" else "", stated, [number])
+
+
+def _is_furniture(layout: Layout, cells: list[str]) -> bool:
+    """A blank row, a remark, a total, or the headings again where exports were pasted one below the other."""
+    if not any(map(str.strip, cells[1:])) or cells[0].strip(": ").casefold() in _FOOTERS:
+        return True
     return all(index < len(cells) and tidy(cells[index]) == layout.headings[index] for index in layout.columns.values())
 
 
@@ -212,7 +225,7 @@ def _read_labels(path: Path) -> dict[str, str]:
             continue
     labels: dict[str, str] = {}
     for number, text, label in max(readings, key=len, default=[]):
-        if not same("diagnosis", labels.setdefault(text.casefold(), label), label):
+        if not same("diagnosis", labels.setdefault(label_key(text), label), label):
             raise InvalidInput(
                 "bad_labels", f"Row {number} of the label table gives a diagnosis a second label. Keep one."
             )
@@ -227,7 +240,7 @@ def _note_free_text(sheet: Sheet, labels: set[str]) -> None:
         sheet.notes.append(f"{listed(left)}: the label table lacks the diagnosis, which stays as written.")
     # The slides of one case share its wording.
     by_case = {
-        (entry.accession or entry.patient or entry.key, entry.stated["diagnosis"].casefold()) for entry in diagnosed
+        (entry.accession or entry.patient or entry.key, label_key(entry.stated["diagnosis"])) for entry in diagnosed
     }
     texts = Counter(text for _, text in by_case)
     lone = [text for text, count in texts.items() if count == 1 and " " in text]

@@ -20,7 +20,7 @@ from parfocal.db.tables.sheets import SheetRow
 from parfocal.db.tables.slides import Slide
 
 _CORRECTIONS = ("edit", "case")
-"""Sources whose values give way only to a slide's row that says something new."""
+"""Sources whose values no row that was seen before replaces."""
 
 
 class Change(NamedTuple):
@@ -40,7 +40,10 @@ def refresh(session: Session, slides: Sequence[Slide], news: Mapping[int, Collec
     """`news` names, by slide key, the fields for which a row has just given a value that no row gave before."""
 
     def applicable(slide: Slide, field: str) -> bool:
-        return slide.sources.get(field) not in _CORRECTIONS or field in news.get(slide.key, ())
+        source = slide.sources.get(field)
+        # A case's diagnosis is only inherited, so the slide's own may take its place.
+        gives_way = source == "edit" or field == "diagnosis"
+        return source not in _CORRECTIONS or (gives_way and field in news.get(slide.key, ()))
 
     own = _own_values(session, [slide.key for slide in slides])
     wanted = {
@@ -94,7 +97,7 @@ def _own_values(session: Session, slide_keys: Collection[int]) -> dict[int, Json
 def _add_shared_values(session: Session, wanted: dict[Slide, Json]) -> None:
     def identifier(slide: Slide, field: str) -> str | None:
         held = None if slide.sources.get(field) == "sheet" else getattr(slide, field)
-        return wanted[slide].get(field, held)  # type: ignore[no-any-return]
+        return wanted[slide].get(field, held)
 
     for key_field in ("accession", "patient"):
         keys = {slide: key for slide in wanted if (key := identifier(slide, key_field))}

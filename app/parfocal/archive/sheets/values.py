@@ -2,7 +2,7 @@
 
 import re
 
-from parfocal.archive.metadata import IDENTIFIERS, LABELS, MAX_TEXT, MPP_RANGE, tidy
+from parfocal.archive.metadata import IDENTIFIERS, LABELS, MAX_TEXT, MPP_RANGE, label_key, tidy
 from parfocal.archive.sheets.cells import DateText
 
 _MISSING = frozenset(
@@ -41,7 +41,7 @@ def check_length(field: str, value: str | float) -> None:
 
 def _mpp(text: str) -> float:
     least, most = MPP_RANGE
-    number = _MPP.fullmatch(text.casefold())
+    number = _MPP.fullmatch(label_key(text))
     if number and least <= (mpp := float(number[1].replace(",", "."))) <= most:
         return mpp
     raise BadCell(
@@ -51,5 +51,5 @@ def _mpp(text: str) -> float:
 
 def same(field: str, one: object, other: object) -> bool:
     if field in LABELS and isinstance(one, str) and isinstance(other, str):
-        return one.casefold() == other.casefold()
+        return label_key(one) == label_key(other)
     return one == other
