@@ -250,6 +250,7 @@ def test_an_upload_is_followed_and_its_missing_scale_is_typed_in_place(site, pag
 
 def test_the_rest_reference_calls_the_service_with_the_session(page):
     page.goto("/docs")
+    page.get_by_placeholder("Filter by tag").fill("Exports")
     operation = page.locator("#operations-Exports-export_hits")
     operation.locator(".opblock-summary-control").click()
     press(operation, "Try it out")

@@ -12,6 +12,7 @@ from typer.testing import CliRunner
 
 from parfocal.archive.bags import Bag
 from parfocal.archive.handle import Archive
+from parfocal.archive.marks import refresh_marks
 from parfocal.archive.patches import all_patches, some_patches
 from parfocal.archive.queries.patch_distances import Likeness, overall, unit, usual_distances
 from parfocal.archive.readers import Readers
@@ -23,7 +24,6 @@ from parfocal.db.tables.jobs import Job
 from parfocal.errors import Unavailable
 from parfocal.search.query import PatchHit
 from parfocal.settings import Settings
-from parfocal_workers.regions import refresh_marks
 from tests.support.archives import client_for, run_jobs
 from tests.support.workbench import SIZE_PX, add_slide, encoded, pixels, working
 

@@ -18,7 +18,9 @@ BUDGET = {20: 16, 10: 12, 5: 8}
 @pytest.mark.filterwarnings("ignore::PIL.Image.DecompressionBombWarning")
 def test_tumour_finds_its_other_section_and_a_crop_finds_its_patch(open_archive, test_data, tmp_path):
     (tmp_path / "recipe.json").write_text(json.dumps({"encoder": "dinov2-small", "sampling": {"budget": BUDGET}}))
-    archive = open_archive(recipe=str(tmp_path / "recipe.json"), archive_roots=[tmp_path, test_data], interactive_seconds=300)
+    archive = open_archive(
+        recipe=str(tmp_path / "recipe.json"), archive_roots=[tmp_path, test_data], interactive_seconds=300
+    )
     client = client_for(archive)
     paths = {"skin": test_data / "formats/CMU-1-Small-Region.svs"}
     for name in ("B4", "C2", "C6"):

@@ -9,19 +9,17 @@ from sqlalchemy.orm import Session
 
 from parfocal.archive.bags import Bag, Bags, features_of
 from parfocal.archive.handle import Archive
-from parfocal.archive.marks import INDEX_REGION_JOB, is_current
+from parfocal.archive.marks import is_current
 from parfocal.archive.packing import by_magnification, pack, unpack
 from parfocal.archive.readers import SlideSource
 from parfocal.archive.recipes import recipe_for_indexing, stored_recipe
 from parfocal.db.base import Json
 from parfocal.db.changes import record_changes
-from parfocal.db.database import BATCH_ROWS, state_of
-from parfocal.db.tables.jobs import Job
+from parfocal.db.database import state_of
 from parfocal.db.tables.marks import MarkedBag
 from parfocal.db.tables.slides import Slide
 from parfocal.errors import Unavailable
 from parfocal.jobs.leases import Lease
-from parfocal.jobs.queue import Priority, enqueue
 from parfocal.slides import reader
 from parfocal.slides.plan import Plan, patch_sizes
 from parfocal.slides.pyramid import CorruptTile
@@ -88,20 +86,6 @@ def index_region(archive: Archive, lease: Lease) -> None:
         if (now.fingerprint, now.mpp, state_of(session).recipe_key) != (slide.fingerprint, opened.mpp, recipe.key):
             raise Unavailable("slide_changed", "The slide or the recipe changed meanwhile. Retry once it is ready.")
         lease.succeed(session, {"patches": _store(session, now, recipe.key, bags)})
-
-
-def refresh_marks(archive: Archive) -> None:
-    """Marked patches follow a change of recipe or of scale."""
-    with archive.read() as session:
-        pending = select(Job.key).where(
-            Job.slide_key == Slide.key, Job.kind == INDEX_REGION_JOB, Job.status.in_(("queued", "running", "failed"))
-        )
-        outdated = select(Slide.key).join(MarkedBag).where(~is_current(state_of(session).recipe_key))
-        ready = outdated.where(Slide.status == "ready", ~pending.where(Job.subject.is_not(None)).exists())
-        keys = session.scalars(ready.distinct().limit(BATCH_ROWS)).all()
-    for key in keys:
-        with archive.write() as session:
-            enqueue(session, INDEX_REGION_JOB, priority=Priority.BACKLOG, subject=f"marks:{key}", slide_key=key)
 
 
 def _rows(positions: bytes) -> NDArray[np.int32]:

@@ -18,7 +18,7 @@ HANDLERS = {
 
 DUTIES = {
     "parfocal_workers.sweeper:sweep": 2.0,
-    "parfocal_workers.regions:refresh_marks": 60.0,
+    "parfocal.archive.marks:refresh_marks": 60.0,
     "parfocal.archive.drift:refit_if_drifted": 60.0,
     "parfocal.hospital.deliveries:deliver": 1.0,
     "parfocal.hospital.polling:poll": 1.0,

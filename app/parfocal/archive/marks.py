@@ -16,12 +16,13 @@ from parfocal.archive.live_index import View
 from parfocal.archive.queries.requests import Region
 from parfocal.archive.readers import SlideSource
 from parfocal.db.changes import changed_since, record_changes
+from parfocal.db.database import BATCH_ROWS, state_of
 from parfocal.db.tables.features import BagRow
 from parfocal.db.tables.jobs import Job
 from parfocal.db.tables.marks import MarkedBag
 from parfocal.db.tables.slides import Slide
 from parfocal.errors import Conflict, InvalidInput, TooLarge
-from parfocal.jobs.queue import enqueue
+from parfocal.jobs.queue import Priority, enqueue
 from parfocal.search.entries import Descriptor, Entry
 from parfocal.search.index import Index
 from parfocal.settings import Settings
@@ -54,6 +55,23 @@ def is_current(recipe_key: str | None) -> ColumnElement[bool]:
     unchanged = (MarkedBag.fingerprint == Slide.fingerprint) & (MarkedBag.mpp == Slide.mpp)
     is_searchable = select(BagRow.slide_key).where(BagRow.slide_key == Slide.key).correlate(Slide).exists()
     return unchanged & (MarkedBag.recipe_key == recipe_key) & is_searchable
+
+
+def refresh_marks(archive: Archive) -> None:
+    """Marked patches follow a change of recipe or of scale. A refresh that failed waits for a person to retry it."""
+    with archive.read() as session:
+        pending = select(Job.key).where(
+            Job.slide_key == Slide.key,
+            Job.kind == INDEX_REGION_JOB,
+            Job.subject.is_not(None),
+            Job.status.in_(("queued", "running", "failed")),
+        )
+        outdated = select(Slide.key).join(MarkedBag).where(~is_current(state_of(session).recipe_key))
+        due = outdated.where(Slide.status == "ready", ~pending.exists())
+        keys = session.scalars(due.distinct().limit(BATCH_ROWS)).all()
+    for key in keys:
+        with archive.write() as session:
+            enqueue(session, INDEX_REGION_JOB, priority=Priority.BACKLOG, subject=f"marks:{key}", slide_key=key)
 
 
 @dataclass

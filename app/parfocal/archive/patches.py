@@ -84,7 +84,7 @@ def some_patches(
             f"FROM wanted CROSS JOIN {table.__tablename__} AS bag WHERE bag.slide_key = wanted.slide_key "
             "AND bag.magnification = wanted.magnification AND recipe_key = :recipe_key AND patch < count"
         )
-        rows.extend(map(tuple, session.execute(statement, {"recipe_key": recipe_key})))
+        rows += map(tuple, session.execute(statement, {"recipe_key": recipe_key}).all())
     return _gathered(rows, dimensions)
 
 

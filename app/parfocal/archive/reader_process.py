@@ -6,7 +6,6 @@ from contextlib import suppress
 from multiprocessing.connection import Connection
 from typing import Any
 
-from parfocal.archive.readers import SlideSource
 from parfocal.errors import ParfocalError
 from parfocal.slides.deepzoom import DeepZoom, display_jpeg, region_jpeg, tile_jpeg
 from parfocal.slides.pool import SlidePool
@@ -23,11 +22,11 @@ TASKS: dict[str, Callable[..., Any]] = {
 }
 
 
-def _perform(pool: SlidePool, task: str, first: object, *rest: object) -> object:
-    if not isinstance(first, SlideSource):
-        return TASKS[task](first, *rest)
-    with pool.open(first.path, mpp=first.mpp, fallback_mpp=first.fallback_mpp) as slide:
-        return TASKS[task](slide, *rest)
+def _perform(pool: SlidePool, task: str, source: dict[str, Any] | None, arguments: tuple[object, ...]) -> object:
+    if source is None:
+        return TASKS[task](*arguments)
+    with pool.open(**source) as slide:
+        return TASKS[task](slide, *arguments)
 
 
 def main() -> None:

@@ -67,12 +67,12 @@ class Readers:
         self._idle: list[_Reader] = []
         self.close = weakref.finalize(self, _stop_all, self._idle)
 
-    def run(self, task: str, *arguments: object) -> Any:
-        """One of `reader_process.TASKS`. A `SlideSource` as the first argument arrives as the open slide."""
+    def run(self, task: str, *arguments: object, on: SlideSource | None = None) -> Any:
+        """One of `reader_process.TASKS`. The slide `on`, once open, becomes its first argument."""
         with self._places:
             reader = self._free_reader()
             try:
-                reader.connection.send((task, *arguments))
+                reader.connection.send((task, on and on._asdict(), arguments))
                 if not reader.connection.poll(self._seconds):
                     raise TimeoutError
                 answer = reader.connection.recv()

@@ -1,5 +1,6 @@
 """Searching by a region or a picture: the binary index names candidates, and their float features rank them."""
 
+from bisect import bisect_left
 from collections.abc import Mapping
 
 import numpy as np
@@ -20,7 +21,6 @@ from parfocal.archive.queries.requests import ImageOptions, SearchOptions, Searc
 from parfocal.archive.queries.scope import magnifications_of, scope_of
 from parfocal.archive.readers import Readers
 from parfocal.archive.slides import get_slide
-from parfocal.db.database import BATCH_ROWS
 from parfocal.db.tables.features import BagRow
 from parfocal.db.tables.marks import MarkedBag
 from parfocal.db.tables.slides import Slide
@@ -32,8 +32,10 @@ from parfocal.search.votes import tally
 METHOD = "region"
 
 _CANDIDATES = 64
-_WHOLE_BAG_BYTES = 3 * 2**20
-"""How much is read to compare the leading candidates on every patch: a dozen slides of the CPU recipes."""
+_BAGS_AT_ONCE = 32
+_LEADERS = 10
+_LEADER_BYTES = 2**21
+"""The leading candidates are compared on every patch, until this much has been read: all ten, in the CPU recipes."""
 
 
 def search_region(archive: Archive, request: SearchRequest) -> SearchReply:
@@ -60,7 +62,9 @@ def search_patches(archive: Archive, embedded: Embedded, slide_id: str | None, o
         features = with_example_patches(session, embedded.recipe_key, features, options.like)
         scope = scope_of(session, get_slide(session, slide_id) if slide_id else None, options, warnings)
 
-        codes = {each: hashers[each].encode(patches.astype(np.float32)) for each, patches in features.items()}
+        codes = {
+            each: np.unique(hashers[each].encode(bag.astype(np.float32)), axis=0) for each, bag in features.items()
+        }
         count = max(_CANDIDATES, options.k)
         spots: dict[BagTable, list[PatchHit]] = {
             BagRow: view.index.search_patches(codes, scope, count, options.exact),
@@ -98,20 +102,21 @@ def _ranked(
     # The nearest code is not always the nearest patch, so the leaders are compared on all of theirs.
     leaders = order()
     if not options.exact:
+        del leaders[_LEADERS:]
         sizes = [sum(2 * slides[key].patches.get(str(each), 0) * dimensions[each] for each in query) for key in leaders]
-        del leaders[1 + np.searchsorted(np.cumsum(sizes), _WHOLE_BAG_BYTES) :]
-    for start in range(0, len(leaders), BATCH_ROWS // 10):
-        whole = all_patches(session, recipe_key, leaders[start : start + BATCH_ROWS // 10], dimensions)
+        del leaders[1 + np.searchsorted(np.cumsum(sizes), _LEADER_BYTES) :]
+    for start in range(0, len(leaders), _BAGS_AT_ONCE):
+        whole = all_patches(session, recipe_key, leaders[start : start + _BAGS_AT_ONCE], dimensions)
         likenesses |= {key: Likeness.of(query, bags) for key, bags in whole.items()}
 
     shown: dict[str | int, int] = {}
     for key in order():
         shown.setdefault((options.group == "patient" and labels_of(slides[key])[GROUP]) or key, key)
-    standings = [likenesses[key].distances for key in shown.values()]
+    standings = {each: sorted(likenesses[key].distances.get(each, np.inf) for key in shown.values()) for each in query}
 
     def hit(key: int) -> Hit:
         placings = {
-            each: Placing(1 + sum(other.get(each, np.inf) < distance for other in standings), distance)
+            each: Placing(1 + bisect_left(standings[each], distance), distance)
             for each, distance in likenesses[key].distances.items()
         }
         return Hit(key, overall(likenesses[key], usual), placings, labels_of(slides[key]))

@@ -1,7 +1,8 @@
 """A slide's tissue as pictures. Its label, its macro image and its vendor's properties are never served."""
 
 import hashlib
-from collections.abc import Callable
+from asyncio import Semaphore
+from collections.abc import AsyncIterator, Callable
 from typing import Annotated, Any
 
 from fastapi import APIRouter, Depends, Query, Request, Response
@@ -21,16 +22,19 @@ router = APIRouter(prefix="/slides/{slide_id}", tags=["Pictures"])
 
 _JPEG, _PNG, _XML = "image/jpeg", "image/png", "application/xml"
 _DAY_SECONDS = 86_400
+_MOST_THREADS = 16
 
 
-async def _readers_of(request: Request, archive: OpenArchive) -> Readers:
-    if not hasattr(request.app.state, "readers"):
-        request.app.state.readers = Readers(archive.settings.interactive_seconds)
-    readers: Readers = request.app.state.readers
-    return readers
+async def _readers_of(request: Request, archive: OpenArchive) -> AsyncIterator[Readers]:
+    """Requests queue here and not in threads, or a share that hangs would take every thread from searches."""
+    state = request.app.state
+    if not hasattr(state, "readers"):
+        state.readers, state.reader_threads = Readers(archive.settings.interactive_seconds), Semaphore(_MOST_THREADS)
+    async with state.reader_threads:
+        yield state.readers
 
 
-OpenReaders = Annotated[Readers, Depends(_readers_of)]
+OpenReaders = Annotated[Readers, Depends(_readers_of, scope="function")]
 
 
 def answers_with(media_type: str) -> dict[str, Any]:
@@ -64,14 +68,15 @@ def get_picture(
 ) -> Response:
     """Any rectangle, given in level-0 pixels, in sRGB."""
     slide, source = _located(archive, slide_id)
-    return _cached(request, _version(slide), _JPEG, lambda: readers.run("picture", source, *area.model_dump().values()))
+    arguments = area.x, area.y, area.width, area.height, area.size
+    return _cached(request, _version(slide), _JPEG, lambda: readers.run("picture", *arguments, on=source))
 
 
 @router.get("/image.dzi", **answers_with(_XML))
 def get_deep_zoom(_: Viewer, archive: OpenArchive, readers: OpenReaders, request: Request, slide_id: str) -> Response:
     """For any Deep Zoom viewer. A tile asked for with this reply's ETag as `v` may be cached for a day."""
     slide, source = _located(archive, slide_id)
-    return _cached(request, _version(slide), _XML, lambda: readers.run("dzi", source))
+    return _cached(request, _version(slide), _XML, lambda: readers.run("dzi", on=source))
 
 
 @router.get("/image_files/{level}/{column}_{row}.jpeg", **answers_with(_JPEG))
@@ -86,7 +91,7 @@ def get_tile(
     row: int,
 ) -> Response:
     slide, source = _located(archive, slide_id)
-    return _cached(request, _version(slide), _JPEG, lambda: readers.run("tile", source, level, column, row))
+    return _cached(request, _version(slide), _JPEG, lambda: readers.run("tile", level, column, row, on=source))
 
 
 def _located(archive: Archive, slide_id: str) -> tuple[Slide, SlideSource]:

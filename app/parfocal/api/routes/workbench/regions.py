@@ -67,7 +67,7 @@ _TAKES_IMAGE: dict[str, Any] = {
 
 
 @router.post("/search/image", openapi_extra=_TAKES_IMAGE)
-def search_image(archive: OpenArchive, readers: OpenReaders, image: Image) -> SearchReply:
+def search_image(archive: OpenArchive, image: Image, readers: OpenReaders) -> SearchReply:
     """The slides that hold a patch like the picture, each with the region that matched."""
     return timed(lambda: by_region.search_image(archive, readers, image.content, image.magnification, image.options))
 
@@ -80,7 +80,7 @@ def explain_hit(_: Viewer, archive: OpenArchive, query: matches.MatchRequest, re
 
 
 @router.post("/search/image/matches/{slide_id}", openapi_extra=_TAKES_IMAGE)
-def explain_image_hit(archive: OpenArchive, readers: OpenReaders, image: Image, slide_id: str) -> matches.Matches:
+def explain_image_hit(archive: OpenArchive, image: Image, readers: OpenReaders, slide_id: str) -> matches.Matches:
     return matches.image_matches(archive, readers, image.content, image.magnification, image.options, slide_id)
 
 

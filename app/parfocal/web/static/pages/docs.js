@@ -12,6 +12,7 @@ export default async function (main) {
     domNode,
     url: "/openapi.json",
     validatorUrl: null,
+    filter: true,
     defaultModelsExpandDepth: 0,
     showMutatedRequest: false, // Its curl examples would show the session's token.
     requestInterceptor: (call) => ({ ...call, headers: { ...call.headers, ...csrfHeader() } }),

@@ -9,6 +9,9 @@ import { imageQuery } from "../search/queries.js";
 
 const OBJECTIVES = [4, 5, 10, 20, 40];
 const TYPES = ["image/png", "image/jpeg"];
+const MOST_HISTORY_BYTES = 12 * 2 ** 20; // Firefox refuses much more.
+
+const files = new Map();
 
 const takenAt = () => Number(params().get("taken_at")) || null;
 
@@ -40,15 +43,18 @@ export default async function (main) {
   const choose = (label) => fileButton(label, { accept: TYPES.join() }, take);
 
   // The picture stays in this tab's history, so that Back from a hit finds it again. The server keeps nothing.
-  function take([file]) {
+  async function take([file]) {
     if (!TYPES.includes(file?.type)) return toast("Use a PNG or JPEG here. Whole slides are uploaded in the archive.");
-    history.pushState({ file, id: Date.now() }, "");
+    const [id, bytes] = [Date.now(), file.size <= MOST_HISTORY_BYTES && (await file.arrayBuffer())];
+    files.set(id, file);
+    history.pushState({ id, bytes }, "");
     remember({ like: null, k: null });
     draw();
   }
 
   function draw() {
-    const { file, id } = history.state ?? {};
+    const { id, bytes } = history.state ?? {};
+    const file = files.get(id) ?? (bytes ? new Blob([bytes]) : null);
     const picture = file && h("img", { src: URL.createObjectURL(file), alt: "The picture to search by" });
     const size = h("span.muted.grow.clip");
     picture?.addEventListener("load", () => {
@@ -69,7 +75,7 @@ export default async function (main) {
 
   fill(main, h("div.workbench", h("section.scope", bar, stage), panel.node));
   onDrop("Drop a picture to search by it", take);
-  addEventListener("paste", ({ clipboardData: { files } }) => files.length && take(files));
+  addEventListener("paste", ({ clipboardData }) => clipboardData.files.length && take(clipboardData.files));
   onNavigation(draw);
   draw();
 }
