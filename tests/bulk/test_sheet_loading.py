@@ -140,7 +140,8 @@ def test_no_sheet_undoes_the_laboratory_systems_word(archive, share):
     load(archive, "slide,accession\nA,S1")
     load(archive, old)
     client_for(archive).put(
-        "/cases/S1", json={"site": "Pleura", "diagnosis": "MESO", "status": "final"}
+        "/cases/S1",
+        json={"site": "Pleura", "diagnosis": "MESO", "status": "final", "updated_at": "2026-03-01T09:00:00Z"},
     ).raise_for_status()
     load(archive, old)
     assert load(archive, "slide,site\nA,Chest").outdated == [2]

@@ -5,7 +5,7 @@ import unicodedata
 from datetime import datetime
 from typing import Any, Literal
 
-from sqlalchemy import BigInteger, ForeignKey, Index, Text, UniqueConstraint
+from sqlalchemy import BigInteger, ForeignKey, Index, Text, UniqueConstraint, false
 from sqlalchemy.orm import Mapped, mapped_column
 
 from parfocal.db.base import Base, Json, new_id, now
@@ -48,6 +48,12 @@ class Slide(Base):
     __table_args__ = (
         UniqueConstraint("root_id", "relative_path"),
         *(Index(None, field, "key") for field in ("status", "site", "diagnosis", "stain")),
+        # Spares SQLite a pass over the table for facets and text. Empty on Postgres, which limits an entry's length.
+        Index(
+            "ix_slides_browsing",
+            *("status", "site", "diagnosis", "stain", "preparation", "institution", "name", "patient", "accession"),
+            postgresql_where=false(),
+        ),
         # Indexes and the change log name slides by key, so a deleted slide's key must never come back.
         {"sqlite_autoincrement": True},
     )
