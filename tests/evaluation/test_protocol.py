@@ -118,3 +118,16 @@ def test_the_learned_method_meets_its_targets_on_real_features(test_data):
     assert accuracy(method="learned") >= 0.855
     assert accuracy(method="learned", exclude="institution") >= 0.66
     assert accuracy(method="learned", unseen_diagnoses=True) >= 0.76
+
+
+def test_a_sample_of_large_bags_is_shortlisted_with_little_loss(monkeypatch):
+    large = study_from(stained(1100, staining=0.3))
+    queries = np.arange(0, 1100, 20)
+
+    def found():
+        trial = Trial(large, "patient")
+        return [each.rows for each in trial.search("multi", queries, trial.usable, 3)[(20,)].values()]
+
+    exact = found()
+    monkeypatch.setattr("parfocal.search.evaluation.trials._MOST_EXACT_PAIRS", 0)
+    assert np.mean([a == b for a, b in zip(exact, found(), strict=True)]) > 0.9

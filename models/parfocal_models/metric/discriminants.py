@@ -12,10 +12,8 @@ from parfocal_models.metric.summaries import Floats
 Codes = NDArray[np.intp]
 
 _MOST_DISCRIMINANTS = 96
-_MOST_DIAGNOSES = 1000
-_MOST_INSTITUTIONS = 500
+_MOST_INDICATORS = 1000
 _RIDGE = 0.7
-_INSTITUTION_PENALTY = 3.0
 
 
 @dataclass(frozen=True)
@@ -32,14 +30,15 @@ def fit_discriminants(gram: Floats, lessons: Lessons) -> Floats:
     """Each discriminant as a weighted sum of the slides' summaries, whose inner products are `gram`."""
     taught = np.flatnonzero((lessons.weights > 0) & (lessons.diagnoses >= 0))
     roots = np.sqrt(lessons.weights[taught]).astype(np.float32)[:, None]
-    diagnoses = _indicators(lessons.diagnoses[taught], roots, _MOST_DIAGNOSES)
+    diagnoses = _indicators(lessons.diagnoses[taught], roots)
     if diagnoses.shape[1] < 2:
         raise ModelError("The learned metric needs slides of at least two diagnoses. Add diagnoses and refit.")
     targets = diagnoses - roots * (roots.T @ diagnoses) / np.square(roots).sum()
 
-    # How an institution's slides differ from others of the same diagnoses is one more example, to be mapped to zero.
-    institutions = _indicators(lessons.institutions[taught], roots, _MOST_INSTITUTIONS)
-    habits = (institutions - diagnoses @ (diagnoses.T @ institutions)) * np.float32(_INSTITUTION_PENALTY**0.5)
+    # How one institution's slides of a diagnosis differ from the others' is one more example, to be mapped to zero.
+    batches = lessons.institutions * (lessons.diagnoses.max() + 1) + lessons.diagnoses  # Negative where unknown.
+    habits = _indicators(batches[taught], roots)
+    habits -= diagnoses @ (diagnoses.T @ habits)
 
     products = gram[np.ix_(taught, taught)]
     products *= roots
@@ -59,10 +58,10 @@ def fit_discriminants(gram: Floats, lessons: Lessons) -> Floats:
     return coefficients
 
 
-def _indicators(codes: Codes, roots: Floats, most: int) -> Floats:
+def _indicators(codes: Codes, roots: Floats) -> Floats:
     """Orthonormal columns, one for each of the commonest codes."""
     values, counts = np.unique(codes[codes >= 0], return_counts=True)
-    columns = (codes[:, None] == values[np.argsort(-counts, kind="stable")[:most]]) * roots
+    columns = (codes[:, None] == values[np.argsort(-counts, kind="stable")[:_MOST_INDICATORS]]) * roots
     return np.asarray(columns / np.linalg.norm(columns, axis=0))
 
 

@@ -65,7 +65,7 @@ def rank(
     reply.recommended_for, reply.vote_weights = plan.recommended_for, plan.weights
     reply.predictions = predictions_for(session, slide) if slide else []
 
-    as_evaluated = options.exclude == "patient" and not (scope.filters or options.like or plan.narrowed)
+    as_evaluated = options.exclude == "patient" and plan.usual and not (scope.filters or options.like)
     if as_evaluated and ranking.votes and not far and (measured := generation.advice.methods.get(plan.method)):
         count, lists = ranking.votes[0].count, len(plan.magnifications) if plan.method == "multi" else 1
         if record := measured.record_of(count, ranking.voters, lists):

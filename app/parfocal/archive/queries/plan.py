@@ -14,8 +14,8 @@ from parfocal.search.query import Method
 class Plan:
     method: Method
     magnifications: list[int]
-    narrowed: bool
-    """The request left out some of the query's magnifications."""
+    usual: bool
+    """These are the magnifications that a request naming none would get."""
     recommended_for: str | None = None
     weights: dict[int, float] | None = None
 
@@ -38,8 +38,8 @@ def plan_for(
             )
 
     measured = generation.advice.methods.get(method)
-    advice = measured.sites.get(site or "") if measured and not options.magnifications else None
+    advice = measured.sites.get(site or "") if measured else None
     weights = {each: advice.weights[each] for each in magnifications if each in advice.weights} if advice else {}
-    if not weights:
-        return Plan(method, magnifications, narrowed)
-    return Plan(method, list(weights), narrowed, site, weights if method == "multi" else None)
+    if options.magnifications or not weights:
+        return Plan(method, magnifications, usual=not (narrowed or weights))
+    return Plan(method, list(weights), True, site, weights if method == "multi" else None)

@@ -23,6 +23,8 @@ from parfocal.search.evaluation.scores import mean_interval, score
 from parfocal.search.evaluation.trials import Findings, Study, Trial
 from parfocal.search.query import Method, Vote
 
+Weights = Mapping[int, float]
+
 _MOST_QUERIES = 3000
 _DISTANCE_QUERIES = 500
 _FEWEST_PATIENTS = 30
@@ -49,12 +51,13 @@ def advise(study: Study, report: Report = unreported) -> Advice:
         judge = _Judge(trial, trial.search(method, queries, trial.usable, max(AGREEMENT_DEPTHS), report=part), method)
         winners = [judge.winner(row, {}) for row in queries]
         scores, right[method] = score(truth, winners, patients), np.array(winners, object) == truth
+        sites, searched_with = judge.sites(queries)
         advice.methods[method] = MethodAdvice(
             accuracy=scores.accuracy,
             interval=scores.intervals["accuracy"],
             macro_f1=scores.macro_f1,
-            sites=judge.sites(queries),
-            agreement=judge.agreement(queries),
+            sites=sites,
+            agreement=judge.agreement(queries, searched_with),
         )
 
     # Macro F1 counts each diagnosis alike, so no method wins by giving up the rare ones.
@@ -74,17 +77,17 @@ class _Judge:
     def __init__(self, trial: Trial, findings: Findings, method: Method) -> None:
         self._trial, self._findings, self._method = trial, findings, method
 
-    def winner(self, row: int, weights: Mapping[int, float]) -> str | None:
+    def winner(self, row: int, weights: Weights) -> str | None:
         votes = self._votes(row, weights, VOTERS)
         return votes[0].diagnosis if votes else None
 
-    def agreement(self, queries: Rows) -> dict[int, dict[int, Record]]:
+    def agreement(self, queries: Rows, weights: Mapping[int, Weights]) -> dict[int, dict[int, Record]]:
         records = {}
         for depth in AGREEMENT_DEPTHS:
             searches: Counter[int] = Counter()
             right: Counter[int] = Counter()
             for row in queries.tolist():
-                if votes := self._votes(row, {}, depth):
+                if votes := self._votes(row, weights.get(row, {}), depth):
                     level = tenths(votes[0].count, sum(vote.count for vote in votes))
                     searches[level] += 1
                     right[level] += votes[0].diagnosis == self._trial.members[row].diagnosis
@@ -95,14 +98,17 @@ class _Judge:
             }
         return records
 
-    def sites(self, queries: Rows) -> dict[str, SiteAdvice]:
+    def sites(self, queries: Rows) -> tuple[dict[str, SiteAdvice], dict[int, Weights]]:
+        """The advice and, for each query at an advised site, what the other folds would have advised."""
         at_site: defaultdict[str, list[int]] = defaultdict(list)
         for row in queries.tolist():
             if site := self._trial.members[row].site:
                 at_site[site].append(row)
-        return {site: advice for site, rows in sorted(at_site.items()) if (advice := self._site(rows))}
+        advised = {site: found for site, rows in sorted(at_site.items()) if (found := self._site(rows))}
+        by_row = {row: each for _, weights in advised.values() for row, each in weights.items()}
+        return {site: advice for site, (advice, _) in advised.items()}, by_row
 
-    def _site(self, rows: list[int]) -> SiteAdvice | None:
+    def _site(self, rows: list[int]) -> tuple[SiteAdvice, dict[int, Weights]] | None:
         members, choices = [self._trial.members[row] for row in rows], self._choices()
         patients, folds = [member.group for member in members], self._trial.folds[rows]
         if len(choices) == 1 or len(set(patients)) < _FEWEST_PATIENTS:
@@ -114,24 +120,26 @@ class _Judge:
         held_out = right[[chosen[fold] for fold in folds], np.arange(len(rows))]
         if not _surely_better(held_out, right[0], patients, _SITE_MARGIN):
             return None
-        return SiteAdvice(
+        advice = SiteAdvice(
             weights=choices[right.sum(axis=1).argmax()],
             patients=len(set(patients)),
             accuracy=held_out.mean(),
             accuracy_with_all=right[0].mean(),
         )
+        return advice, {row: choices[chosen[fold]] for row, fold in zip(rows, folds, strict=True)}
 
     def _choices(self) -> list[dict[int, float]]:
-        """The first is all magnifications alike. Only in `multi` does each have votes of its own to weigh."""
+        """All magnifications alike, then the simplest first. Only in `multi` has each its own votes to weigh."""
         magnifications = self._trial.study.magnifications
         levels = (1.0, 0.5, 0.0) if self._method == "multi" else (1.0, 0.0)
-        return [
+        usual, *others = (
             {each: weight for each, weight in zip(magnifications, weights, strict=True) if weight}
             for weights in product(levels, repeat=len(magnifications))
             if max(weights) == 1
-        ]
+        )
+        return [usual, *sorted(others, key=len)]
 
-    def _votes(self, row: int, weights: Mapping[int, float], depth: int) -> list[Vote]:
+    def _votes(self, row: int, weights: Weights, depth: int) -> list[Vote]:
         """As in a search, a slide that has none of the weights' magnifications uses all that it has."""
         has = self._trial.study.descriptors[row].medians
         usable = {each: weight for each, weight in weights.items() if each in has} or dict.fromkeys(has, 1.0)

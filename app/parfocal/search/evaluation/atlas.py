@@ -20,7 +20,7 @@ def mapped(study: Study) -> list[Point]:
         return []
     reduced = PCA(min(50, *vectors.shape), random_state=0).fit_transform(vectors)
     places = TSNE(perplexity=min(30, (len(rows) - 1) / 3), max_iter=500, random_state=0).fit_transform(reduced)
-    places = ((places - places.min(axis=0)) / np.ptp(places, axis=0).max()).astype(float).round(3)
+    places = ((places - places.min(axis=0)) / np.ptp(places, axis=0)).astype(float).round(3)
     return [
         Point(x=x, y=y, site=study.members[row].site, diagnosis=study.members[row].diagnosis or "")
         for row, (x, y) in zip(rows, places, strict=True)

@@ -54,6 +54,7 @@ function starter(follow) {
   const json = { method: null, exclude: "patient" };
   return h(
     "div.row",
+    { style: { alignItems: "end" } },
     select("Method", METHODS, "", (method) => (json.method = method || null)),
     select("Leave out", EXCLUSIONS, json.exclude, (exclude) => (json.exclude = exclude)),
     button("Evaluate", async () => follow(await api("/evaluations", { json })), ".primary"),
