@@ -361,5 +361,5 @@ def test_a_series_over_the_size_limit_is_refused_and_leaves_nothing(open_archive
 
 def test_a_wrong_address_is_noticed_on_saving(site, orthanc):
     assert site.connect(orthanc.connection, url=orthanc.url + "/wrong")["error"]["code"] == "pacs_refused"
-    for url in ("file:///tmp", str(httpx.URL(orthanc.url).copy_with(username="a", password="b"))):
+    for url in ("file:///tmp", "pacs/dicom-web", str(httpx.URL(orthanc.url).copy_with(username="a", password="b"))):
         assert site.client.put("/pacs/main", json={"url": url}).status_code == 422

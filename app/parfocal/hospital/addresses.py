@@ -6,7 +6,11 @@ from pydantic import AfterValidator, Field, HttpUrl
 
 
 def _web_address(text: str) -> str:
-    url = HttpUrl(text)
+    try:
+        url = HttpUrl(text)
+        (url.host or "").encode("idna")
+    except ValueError:
+        raise ValueError("give a whole address that starts with https:// or http://") from None
     if url.username or url.password:
         raise ValueError("leave the user name and password out of the address, as addresses are shown in lists")
     return str(url)

@@ -94,7 +94,7 @@ def _take_turn(archive: Archive, webhook_id: str) -> None:
                     None if status < 300 else f"The receiver answered {status}.",
                     status in (429, 502, 503, 504),
                 )
-            except httpx2.HTTPError as error:
+            except (httpx2.HTTPError, httpx2.InvalidURL) as error:
                 fault, is_down = f"The receiver cannot be reached ({type(error).__name__}).", True
             wait_seconds = _record(archive, delivery, fault)
             if is_down:  # The other events would fare no better, whereas a refusal may concern this one alone.

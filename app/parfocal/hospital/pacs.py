@@ -34,7 +34,7 @@ class _Strict(BaseModel):
 
 class Password(_Strict):
     kind: Literal["basic"]
-    username: str
+    username: Identifier
     password: Secret
 
 
@@ -48,9 +48,9 @@ class ClientCredentials(_Strict):
 
     kind: Literal["oauth"]
     token_url: Address
-    client_id: str
+    client_id: Identifier
     client_secret: Secret
-    scope: str | None = None
+    scope: Identifier | None = None
 
 
 class _Connection(_Strict):

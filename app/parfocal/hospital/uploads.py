@@ -17,7 +17,7 @@ from sqlalchemy import delete, select, update
 from parfocal.archive.handle import Archive
 from parfocal.archive.intake import add_upload
 from parfocal.archive.linking import identity_marks
-from parfocal.archive.metadata import Metadata
+from parfocal.archive.metadata import Metadata, tidy
 from parfocal.archive.recipes import refuse_slide_files_if_imported
 from parfocal.archive.slides import SlideView
 from parfocal.archive.status import INDEX_JOB
@@ -48,7 +48,7 @@ class ResumableUpload:
 
     def __init__(self, archive: Archive, owner: str, upload_id: str) -> None:
         self._archive = archive
-        self._which = (Upload.id == upload_id) & (Upload.owner == owner)
+        self._which = (Upload.id == tidy(upload_id)) & (Upload.owner == owner)
         self.row = self._read_row()
         self._folder = partial_folder(archive.settings, self.row.id)
         self._file = self._folder / "bytes"

@@ -9,6 +9,7 @@ from pydantic import BaseModel, ConfigDict, Field
 from sqlalchemy import func, select, update
 from sqlalchemy.orm import Session
 
+from parfocal.archive.metadata import tidy
 from parfocal.db.base import now
 from parfocal.db.events import EventType
 from parfocal.db.tables.hospital import Delivery, Webhook
@@ -66,7 +67,7 @@ def retry_webhook(session: Session, webhook_id: str) -> WebhookView:
 
 
 def _get(session: Session, webhook_id: str) -> Webhook:
-    if (webhook := session.get(Webhook, webhook_id)) is None:
+    if (webhook := session.get(Webhook, tidy(webhook_id) or "")) is None:
         raise NotFound("webhook_not_found", "No webhook has this id. `parfocal webhooks list` shows them.")
     return webhook
 
