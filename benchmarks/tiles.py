@@ -59,8 +59,8 @@ def main() -> None:
         zoom = DeepZoom.of(slide)
     rows, ratios = [], []
     for steps in range(6):
-        tiles = list(dict.fromkeys(views(zoom, zoom.max_level - steps, 1 if options.quick else 4)))
-        rounds = [(own_rate(path, tiles), peer_rate(path, tiles, zoom.tile_px)) for _ in range(3)]
+        tiles = list(dict.fromkeys(views(zoom, zoom.max_level - steps, 1 if options.quick else 3)))
+        rounds = [(own_rate(path, tiles), peer_rate(path, tiles, zoom.tile_px)) for _ in range(2)]
         own, peer = np.max(rounds, axis=0)
         ratios.append(own / peer)
         rows.append([f"{40 / 2**steps:g}x", f"{peer:.0f}", f"{own:.0f}", f"{own / peer:.1f}x", ""])

@@ -3,7 +3,7 @@
 import cv2
 import numpy as np
 
-from parfocal.slides.morphology import closed, grown, large, opened
+from parfocal.slides.morphology import closed, grown, opened, parts
 from parfocal.slides.pyramid import Mask, Pixels
 
 _REACH_STEPS = 5
@@ -26,7 +26,7 @@ def find_ink(balanced: Pixels, grainy: Mask, least_area_px: float) -> tuple[Mask
     if cool_grain > max(0.7 * np.count_nonzero(cool), 0.25 * np.count_nonzero(grainy)):
         cool &= ~closed(grainy, 5)
         notes.append("Blue or green is widespread and textured, so it was taken for a stain and not for ink.")
-    ink = large(closed(opened(cool | scarlet | amber | black, 3), 5), least_area_px)
+    ink = parts(closed(opened(cool | scarlet | amber | black, 3), 5), least_area_px)
     if ink.any():
         # Where a stroke runs thin over tissue its colour is ambiguous, so it counts only beside certain ink.
         reddish = (2 * red > 3 * green) & (5 * (blue - green) < 2 * (red - green)) & is_not_brown

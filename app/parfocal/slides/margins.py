@@ -33,7 +33,7 @@ def _edge(slide: Slide, contrast: Pixels, axis: int) -> int:
     outside = int(rises.argmax())
     along = np.flatnonzero(contrast[:, outside + 2] > _STEP_GREYS)
     # A scan's edge is straight and so rises at once, whereas tissue on pure white glass widens gradually.
-    if len(along) < _LEAST_EDGE_PX or rises[outside] < 0.6 * totals[: outside + 12].max():
+    if len(along) < _LEAST_EDGE_PX or totals[outside] > 0.3 * totals[outside + 2]:
         return int(start)
     low, side = int(start + max(outside - 1, 0) * step), int(side_start + along[len(along) // 2 - 8] * side_step)
     length, breadth = round(6 * step), round(16 * side_step)

@@ -18,24 +18,17 @@ def closed(mask: Mask, diameter_px: int) -> Mask:
     return _with_disc(mask, cv2.MORPH_CLOSE, diameter_px)
 
 
-def large(mask: Mask, least_area_px: float) -> Mask:
-    """The connected parts of at least this area."""
+def parts(mask: Mask, least_area_px: float = 0, holding: Mask | None = None) -> Mask:
+    """The connected parts of at least this area and, if `holding` is given, that overlap it."""
     if not mask.any():
         return mask
     count, labels = cv2.connectedComponents(mask.view(np.uint8))
     # Counting every fourth pixel is exact enough, and much quicker than OpenCV's statistics.
-    areas = 4 * np.bincount(labels[::2, ::2].ravel(), minlength=count)
-    return np.asarray((areas >= least_area_px).take(labels) & mask)
-
-
-def holding(mask: Mask, seeds: Mask) -> Mask:
-    """The connected parts that overlap `seeds`."""
-    if not mask.any():
-        return mask
-    count, labels = cv2.connectedComponents(mask.view(np.uint8))
-    is_kept = np.zeros(count, bool)
-    is_kept[labels[seeds]] = True
-    return np.asarray(is_kept.take(labels) & mask)
+    sample = labels[::2, ::2]
+    is_kept = 4 * np.bincount(sample.ravel(), minlength=count) >= least_area_px
+    if holding is not None:
+        is_kept &= np.bincount(sample[holding[::2, ::2]], minlength=count) > 0
+    return mask if is_kept[1:].all() else np.asarray(is_kept.take(labels) & mask)
 
 
 def _with_disc(mask: Mask, operation: int, diameter_px: int) -> Mask:

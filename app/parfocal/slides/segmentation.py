@@ -6,13 +6,14 @@ dust are grey; ink has colours that stains lack; fat is mostly glass. Thresholds
 
 import math
 from dataclasses import dataclass, field
+from functools import reduce
 
 import cv2
 import numpy as np
 from numpy.typing import NDArray
 
 from parfocal.slides.ink import find_ink
-from parfocal.slides.morphology import closed, grown, holding, large, opened
+from parfocal.slides.morphology import closed, grown, opened, parts
 from parfocal.slides.pyramid import Mask, Pixels
 
 _GLASS_LEVEL = 240
@@ -55,7 +56,7 @@ def segment_tissue(overview: Pixels, mpp: float) -> Segmentation:
     average = cv2.blur(balanced, (5, 5))
     darkness, chroma = _darkness_and_chroma(balanced)
     # Coverslip edges and cracks can be too thin to sway the colour of the tissue they cross.
-    streaks = large(grown((darkness > 70) & (chroma < darkness // 12), 3), piece_px)
+    streaks = parts(grown((darkness > 70) & (chroma < darkness // 12), 3), piece_px)
     darkness, chroma = _typical(darkness), cv2.medianBlur(chroma, 5)
     ink, notes = find_ink(balanced, grainy, piece_px)
     clear = ~(ink | streaks)
@@ -68,12 +69,12 @@ def segment_tissue(overview: Pixels, mpp: float) -> Segmentation:
     faint = np.pad(closed(candidate, 3) & grainy, 1)
     evidence = opened(vivid & surely_rough & ~grown(~clear, 9), 5) | opened(faint, 15)[1:-1, 1:-1]
     tissue = _tidied(candidate & _dense(darkness, average, candidate), evidence, piece_px) & clear
-    fat = opened(_tidied(closed(candidate, 5), evidence, piece_px) & clear & ~tissue, 7)
+    fat = opened(parts(opened(closed(candidate, 7), 5), piece_px, evidence) & clear & ~tissue, 7)
     if int(np.count_nonzero(fat)) > max(10 * int(np.count_nonzero(tissue)), 8 * piece_px):
         tissue, fat = closed(tissue | fat, 5) & clear, np.zeros_like(fat)
         notes.append("Nearly all the tissue is fat or very faint, which is usually left out. It was kept.")
     artefact = (darkness >= _FAT_DARKNESS[0]) & ~(tissue | fat | ink)
-    doubtful = large(opened(artefact & vivid & (darkness >= _SMOOTH_STAIN_DARKNESS), 7), 2 * piece_px)
+    doubtful = parts(opened(artefact & vivid & (darkness >= _SMOOTH_STAIN_DARKNESS), 7), 2 * piece_px)
     return Segmentation(tissue, {"ink": ink, "artefact": artefact, "fat": fat}, tuple(notes), doubtful)
 
 
@@ -108,7 +109,7 @@ def _roughness(pixels: Pixels) -> tuple[Pixels, Pixels]:
         between = cv2.addWeighted(shifted(down, across), 0.5, shifted(-down, -across), 0.5, 0)
         curvature = cv2.absdiff(shifted(0, 0), between)
         curvatures.append(cv2.blur(cv2.add(curvature, curvature), (3, 3)))
-    least, leak = np.minimum.reduce(curvatures), np.maximum.reduce(curvatures) // 6
+    least, leak = reduce(np.minimum, curvatures), reduce(np.maximum, curvatures) // 6
     return _typical(least), _typical(cv2.subtract(least, leak))
 
 
@@ -119,8 +120,9 @@ def _typical(values: Pixels) -> Pixels:
 
 def _glass(overview: Pixels, roughness: Pixels) -> tuple[NDArray[np.float64], float]:
     """The colour and roughness of bare glass, or of typical glass if none shows."""
-    colours, roughness = overview[::3, ::3].reshape(-1, 3), roughness[::3, ::3].ravel()
-    lowest, highest = np.minimum.reduce(list(colours.T)), np.maximum.reduce(list(colours.T))
+    step = 1 + int(math.sqrt(roughness.size) / 250)
+    colours, roughness = overview[::step, ::step].reshape(-1, 3), roughness[::step, ::step].ravel()
+    lowest, highest = reduce(np.minimum, colours.T), reduce(np.maximum, colours.T)
     clear = (lowest > 170) & (highest - lowest < 32) & (roughness < 2 * _LEAST_ROUGHNESS)
     # Pure white is usually canvas that was never scanned.
     for found in (clear & (lowest < 254), clear):
@@ -131,7 +133,7 @@ def _glass(overview: Pixels, roughness: Pixels) -> tuple[NDArray[np.float64], fl
 
 def _darkness_and_chroma(balanced: Pixels) -> tuple[Pixels, Pixels]:
     channels = cv2.split(balanced)
-    lowest, highest = np.minimum.reduce(channels), np.maximum.reduce(channels)
+    lowest, highest = reduce(np.minimum, channels), reduce(np.maximum, channels)
     return cv2.subtract(np.full_like(lowest, _GLASS_LEVEL), lowest), highest - lowest
 
 
@@ -146,5 +148,5 @@ def _dense(darkness: Pixels, average: Pixels, candidate: Mask) -> Mask:
 
 def _tidied(mask: Mask, evidence: Mask, piece_px: float) -> Mask:
     """The pieces that hold evidence, without specks and hairs, and with lumens and other small gaps filled."""
-    pieces = large(holding(opened(closed(mask, 3), 5), evidence), piece_px)
-    return ~large(~pieces, _MOST_GAP_PIECES * piece_px) if pieces.any() else pieces
+    pieces = parts(opened(closed(mask, 3), 5), piece_px, evidence)
+    return ~parts(~pieces, _MOST_GAP_PIECES * piece_px) if pieces.any() else pieces

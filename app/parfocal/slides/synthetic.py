@@ -126,7 +126,7 @@ class _Layout:
         is_large = extent_um > 1500
         power = 2.4 if is_large else 6
         radius = (np.abs(across) ** power + np.abs(down)[:, None] ** power) ** (1 / power)
-        outline = (0.84 if is_large else 0.97) - radius + (0.06 if is_large else 0.015) * self.noise(extent_um / 3)
+        outline = (0.84 if is_large else 0.97) - radius + (0.042 if is_large else 0.015) * self.noise(extent_um / 3)
         section = _step(outline * extent_um / 2 + 6 * self.noise(70), 4)
         self.flow = self.noise(420) + 0.12 * self.noise(110)
         capsule = _step(outline * extent_um / 2 - 0.015 * extent_um, 12)

@@ -16,7 +16,7 @@ from parfocal.errors import SlideError
 from parfocal.slides.deepzoom import display_jpeg
 from parfocal.slides.focus import find_blur, with_fine_detail
 from parfocal.slides.margins import scan_origin
-from parfocal.slides.morphology import grown, holding
+from parfocal.slides.morphology import grown, parts
 from parfocal.slides.overview import read_overview, unscanned
 from parfocal.slides.pyramid import WHITE, Box, CorruptTile, Mask, Pixels
 from parfocal.slides.reader import Slide, resized
@@ -101,7 +101,7 @@ def find_tissue(
         tissue = tissue | with_fine_detail(slide, found.doubtful)
     blurred, notes = find_blur(slide, tissue, mpp)
     # Damage beside tissue probably hides tissue. Planning patches there gets the loss counted.
-    lost = holding(damaged, grown(tissue, 7)) if tissue.any() else damaged
+    lost = parts(damaged, holding=grown(tissue, 7)) if tissue.any() else damaged
     mask = tissue & ~blurred | lost
     left_out = {**found.left_out, "blur": blurred}
     seen = max(int(np.count_nonzero(np.logical_or.reduce([mask, *left_out.values()]))), 1)
