@@ -49,6 +49,7 @@ class Settings(EnvironmentSettings):
     max_json_bytes: PositiveInt = 1024**2
     max_image_bytes: PositiveInt = 100 * 1024**2
     max_image_pixels: PositiveInt = 100_000_000
+    max_sheet_bytes: PositiveInt = GIB
     max_sheet_rows: PositiveInt = 2_000_000
 
     @field_validator("archive_roots", mode="before")

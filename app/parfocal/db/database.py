@@ -3,6 +3,7 @@
 import sqlite3
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any
 
 import orjson
 from sqlalchemy import URL, Connection, Engine, create_engine, event, func, make_url, select
@@ -62,18 +63,21 @@ def state_of(session: Session) -> State:
 def _create_engine(settings: Settings) -> Engine:
     if settings.database_url is None:
         url = URL.create("sqlite", database=str(settings.home / "parfocal.db"))
-        connect_args = {"timeout": _LOCK_WAIT_SECONDS, "isolation_level": None}
+        options: dict[str, Any] = {"connect_args": {"timeout": _LOCK_WAIT_SECONDS, "isolation_level": None}}
     elif settings.database_url.startswith("postgres"):
         url = make_url(settings.database_url).set(drivername="postgresql+psycopg2")
-        connect_args = {"connect_timeout": 10, "keepalives_idle": 30, "tcp_user_timeout": 60_000}
+        options = {
+            "connect_args": {"connect_timeout": 10, "keepalives_idle": 30, "tcp_user_timeout": 60_000},
+            "pool_pre_ping": True,
+            "executemany_mode": "values_plus_batch",  # Otherwise each updated row is a round trip.
+        }
     else:
         raise InvalidInput(
             "bad_setting", "PARFOCAL_DATABASE_URL must start with postgresql://. Unset it to use the embedded database."
         )
     engine = create_engine(
         url,
-        connect_args=connect_args,
-        pool_pre_ping=settings.database_url is not None,
+        **options,
         pool_size=10,
         max_overflow=40,
         hide_parameters=True,  # They would carry patient identifiers into error messages.
