@@ -111,7 +111,7 @@ def test_signing_in_returns_to_the_page_asked_for_and_to_no_other_site(site):
 def test_the_archive_filters_by_text_and_facets_and_back_undoes_it(page):
     page.goto("/")
     cards = page.locator(".slide-card")
-    page.get_by_label(MARKUP).check()
+    page.get_by_role("checkbox", name=MARKUP).check()
     expect(cards.locator(".diagnosis")).to_have_text([MARKUP, MARKUP])
     expect(page.locator("fieldset", has_text="Stain").locator("label")).to_have_text([re.compile("H&E.*2")])
     page.keyboard.press("/")

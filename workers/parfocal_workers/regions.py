@@ -1,6 +1,11 @@
 """Embedding regions: as queries on the interactive lane, and as additions to the region index."""
 
 import math
+import time
+from collections.abc import Iterable
+from functools import cache
+from pathlib import Path
+from threading import Thread
 
 import numpy as np
 from numpy.typing import NDArray
@@ -22,6 +27,7 @@ from parfocal.errors import Unavailable
 from parfocal.jobs.leases import Lease
 from parfocal.slides import reader
 from parfocal.slides.plan import Plan, patch_sizes
+from parfocal.slides.pool import SlidePool
 from parfocal.slides.pyramid import CorruptTile
 from parfocal.slides.regions import plan_region
 from parfocal_models.encoders import load_encoders
@@ -30,6 +36,7 @@ from parfocal_workers.pipeline import Stopwatch, embed_plan
 from parfocal_workers.watchdog import watchdog
 
 _EVERY_PATCH = 64 * 64
+_HOLD_SECONDS = 120
 
 
 def embed_query(archive: Archive, lease: Lease) -> None:
@@ -48,12 +55,26 @@ def embed_query(archive: Archive, lease: Lease) -> None:
 
 
 def _embed_region(question: Json, recipe: Recipe, most_seconds: float) -> Bags:
-    sizes = {"magnifications": question["magnifications"], "patch_px": recipe.sampling.patch_px}
-    with watchdog(most_seconds) as still_alive, reader.open_slide(**question["source"]) as slide:
-        plan = plan_region(slide, **question["region"], **sizes)
+    source = {**question["source"], "path": Path(question["source"]["path"])}
+    with watchdog(most_seconds) as still_alive, _slides().open(**source) as slide:
+        plan = _planned(slide, question["region"], question["magnifications"], recipe)
         if not (bags := embed_plan(slide, plan, recipe, lambda _: still_alive(), Stopwatch())):
             raise CorruptTile
     return bags
+
+
+@cache
+def _slides() -> SlidePool:
+    """Regions come in runs on one slide. Slides are let go often, or a deleted upload would stay on the disk."""
+    pool = SlidePool(capacity=4)
+
+    def let_go() -> None:
+        while True:
+            time.sleep(_HOLD_SECONDS)
+            pool.close()
+
+    Thread(target=let_go, name="open-slides", daemon=True).start()
+    return pool
 
 
 def index_region(archive: Archive, lease: Lease) -> None:
@@ -72,8 +93,7 @@ def index_region(archive: Archive, lease: Lease) -> None:
     ):
         plan = _resized(opened, {bag.magnification: _rows(bag.positions) for bag in earlier}, recipe)
         if region := lease.payload.get("region"):
-            sizes = {"magnifications": recipe.encoders, "patch_px": recipe.sampling.patch_px, "most": _EVERY_PATCH}
-            for each, rows in plan_region(opened, **region, **sizes).items():
+            for each, rows in _planned(opened, region, recipe.encoders, recipe, most=_EVERY_PATCH).items():
                 plan[each] = np.concatenate([plan.get(each, rows[:0]), rows])
 
         def advance(share: float) -> None:
@@ -86,6 +106,11 @@ def index_region(archive: Archive, lease: Lease) -> None:
         if (now.fingerprint, now.mpp, state_of(session).recipe_key) != (slide.fingerprint, opened.mpp, recipe.key):
             raise Unavailable("slide_changed", "The slide or the recipe changed meanwhile. Retry once it is ready.")
         lease.succeed(session, {"patches": _store(session, now, recipe.key, bags)})
+
+
+def _planned(slide: reader.Slide, region: Json, magnifications: Iterable[int], recipe: Recipe, **options: int) -> Plan:
+    box = region["x"], region["y"], region["width"], region["height"]
+    return plan_region(slide, *box, magnifications, recipe.sampling.patch_px, **options)
 
 
 def _rows(positions: bytes) -> NDArray[np.int32]:

@@ -1,4 +1,4 @@
-"""Marked regions, whose every patch is added to what region search looks at."""
+"""Marked regions, whose tissue is tiled with patches for region search to look at."""
 
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
@@ -12,9 +12,9 @@ from sqlalchemy.orm import Session
 
 from parfocal.archive.descriptors import LABEL_COLUMNS, labels_of
 from parfocal.archive.handle import Archive
-from parfocal.archive.live_index import View
 from parfocal.archive.queries.requests import Region
 from parfocal.archive.readers import SlideSource
+from parfocal.archive.snapshots import Lineage, View
 from parfocal.db.changes import changed_since, record_changes
 from parfocal.db.database import BATCH_ROWS, state_of
 from parfocal.db.tables.features import BagRow
@@ -28,8 +28,8 @@ from parfocal.search.index import Index
 from parfocal.settings import Settings
 
 INDEX_REGION_JOB = "index_region"
-MOST_MARKED_MM2 = 25
-"""For one region: 2,000 patches at 20x."""
+MOST_SIDE_MM = 5
+"""A square of it holds 2,000 patches at 20x."""
 
 
 def mark_region(session: Session, settings: Settings, slide: Slide, region: Region) -> Job:
@@ -38,10 +38,8 @@ def mark_region(session: Session, settings: Settings, slide: Slide, region: Regi
         raise Conflict("slide_not_ready", "Regions can be added once the slide is ready. Wait for its job to finish.")
     if region.x + region.width > (slide.width or 0) or region.y + region.height > (slide.height or 0):
         raise InvalidInput("invalid_region", f"The region must lie inside {slide.width} by {slide.height} pixels.")
-    if (area_mm2 := region.width * region.height * slide.mpp**2 / 1e6) > MOST_MARKED_MM2:
-        raise TooLarge(
-            "too_large", f"This region covers {area_mm2:.0f} mm², and the limit is {MOST_MARKED_MM2}. Add it in parts."
-        )
+    if max(region.width, region.height) * slide.mpp > MOST_SIDE_MM * 1000:
+        raise TooLarge("too_large", f"A region to index may be at most {MOST_SIDE_MM} mm a side. Add it in parts.")
     return enqueue(session, INDEX_REGION_JOB, {"region": region.model_dump()}, slide_key=slide.key)
 
 
@@ -77,7 +75,7 @@ def refresh_marks(archive: Archive) -> None:
 @dataclass
 class _Followed:
     lock: Lock = field(default_factory=Lock)
-    lineage: str = ""
+    lineage: Lineage | None = None
     counter: int = 0
     index: Index = field(default_factory=lambda: Index.build([], {}))
 

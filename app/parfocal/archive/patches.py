@@ -62,7 +62,7 @@ def all_patches(
 ) -> dict[int, Bags]:
     """The sampled and marked patches of these slides together, at the magnifications in `dimensions`."""
     queries = [_bags_in(table, recipe_key, slide_keys, dimensions) for table in (BagRow, MarkedBag)]
-    return _gathered((tuple(row) for query in queries for row in session.execute(query)), dimensions)
+    return _gathered((row for query in queries for row in session.execute(query)), dimensions)
 
 
 def some_patches(

@@ -85,12 +85,12 @@ def _indexed(archive: Archive, query: str) -> str | None:
         from parfocal.archive.queries.by_file import indexed_copy
 
         slide = indexed_copy(archive, Path(query))
-        return slide and slide.id
+        return slide.id if slide else None
     with archive.read() as session:
         slide = find_slide(session, query)
     if slide is None and not Path(query).is_dir():
         raise NotFound("slide_not_found", f"No slide has the id or name {query}, and there is no such file.")
-    return slide and slide.id
+    return slide.id if slide else None
 
 
 def _search_file(archive: Archive, path: Path, request: SearchRequest, fallback_mpp: float | None) -> SearchReply:

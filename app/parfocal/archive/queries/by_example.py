@@ -9,13 +9,13 @@ from sqlalchemy.orm import Session
 
 from parfocal.archive.descriptors import entries
 from parfocal.archive.handle import Archive
-from parfocal.archive.live_index import View
 from parfocal.archive.patches import all_patches
 from parfocal.archive.queries.by_slide import rank
 from parfocal.archive.queries.patch_distances import cosine_distances, unit
 from parfocal.archive.queries.replies import SearchReply
 from parfocal.archive.queries.requests import Example, Region, SearchRequest
 from parfocal.archive.slides import get_slide
+from parfocal.archive.snapshots import View
 from parfocal.db.tables.slides import Slide
 from parfocal.errors import Conflict
 from parfocal.search.entries import Descriptor
@@ -51,7 +51,7 @@ def _blended(query: Descriptor, examples: Sequence[Descriptor]) -> Descriptor:
     if query.learned is None:
         return replace(query, medians=medians, codes=codes)
     learned = np.mean([one.learned for one in (query, *examples) if one.learned is not None], axis=0)
-    learned *= np.linalg.norm(query.learned) / max(np.linalg.norm(learned), 1e-12)
+    learned *= np.linalg.norm(query.learned) / np.linalg.norm(learned).clip(1e-12)
     return replace(query, medians=medians, codes=codes, learned=learned)
 
 

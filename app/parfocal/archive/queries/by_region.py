@@ -7,10 +7,8 @@ import numpy as np
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
-from parfocal.archive.bags import features_of
 from parfocal.archive.descriptors import LABEL_COLUMNS, labels_of
 from parfocal.archive.handle import Archive
-from parfocal.archive.live_index import View
 from parfocal.archive.marks import marked_index
 from parfocal.archive.patches import BagTable, all_patches, some_patches
 from parfocal.archive.queries.by_example import with_example_patches
@@ -21,6 +19,7 @@ from parfocal.archive.queries.requests import ImageOptions, SearchOptions, Searc
 from parfocal.archive.queries.scope import magnifications_of, scope_of
 from parfocal.archive.readers import Readers
 from parfocal.archive.slides import get_slide
+from parfocal.archive.snapshots import View
 from parfocal.db.tables.features import BagRow
 from parfocal.db.tables.marks import MarkedBag
 from parfocal.db.tables.slides import Slide
@@ -58,8 +57,8 @@ def search_patches(archive: Archive, embedded: Embedded, slide_id: str | None, o
         if view.generation.recipe_key != embedded.recipe_key:
             raise Conflict("recipe_changed", "The archive changed its recipe during this search. Search again.")
         magnifications = magnifications_of(embedded.bags.keys() & hashers.keys(), options, warnings)
-        features = features_of({each: embedded.bags[each] for each in magnifications})
-        features = with_example_patches(session, embedded.recipe_key, features, options.like)
+        own = {each: embedded.bags[each].features for each in magnifications}
+        features = with_example_patches(session, embedded.recipe_key, own, options.like)
         scope = scope_of(session, get_slide(session, slide_id) if slide_id else None, options, warnings)
 
         codes = {

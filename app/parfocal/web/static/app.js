@@ -32,7 +32,14 @@ async function signOut() {
 
 function drawHeader() {
   const link = ([href, text]) => h("a", { href, "aria-current": href === location.pathname && "page" }, text);
-  const showKeys = () => dialog("Keyboard", table(["Key", "Action"], KEYS.map(([key, text]) => [h("kbd", key), text])));
+  const showKeys = () =>
+    dialog(
+      "Keyboard",
+      table(
+        ["Key", "Action"],
+        KEYS.map(([key, text]) => [h("kbd", key), text]),
+      ),
+    );
   fill(
     header,
     h("a.brand", { href: "/" }, h("img", { src: "/static/logo.svg", alt: "" }), "Parfocal"),

@@ -86,7 +86,7 @@ def explain_image_hit(archive: OpenArchive, image: Image, readers: OpenReaders, 
 
 @router.post("/slides/{slide_id}/regions", status_code=202)
 def mark_region(_: Integration, archive: OpenArchive, slide_id: str, region: Region) -> JobView:
-    """Adds all of a region's tissue to what region and image search look at. Whole-slide search is not changed."""
+    """Tiles a region's tissue with patches for region and image search. Whole-slide search is not changed."""
     with archive.write() as session:
         return JobView.of(marks.mark_region(session, archive.settings, get_slide(session, slide_id), region))
 

@@ -31,6 +31,9 @@ export async function request(url, { json, body, method, signal } = {}) {
   throw Object.assign(new Error(problem.detail), { code: problem.code, status: response.status });
 }
 
+/** Whether the same request may work later. */
+export const isPassing = (error) => !error.status || error.status >= 500;
+
 export async function api(path, options = {}) {
   const response = await request(apiUrl(path, options.query), options);
   return response.status === 204 ? null : response.json();
@@ -38,7 +41,7 @@ export async function api(path, options = {}) {
 
 export async function allItems(path, query) {
   const items = [];
-  for (let cursor; cursor !== null; ) {
+  for (let cursor; cursor !== null;) {
     const page = await api(path, { query: { ...query, limit: 1000, cursor } });
     items.push(...page.items);
     cursor = page.next_cursor;
@@ -58,11 +61,11 @@ export async function download(path, json) {
 
 /** Runs `step` now, and again while it returns true. It rests in a hidden tab, and outlasts a server's restart. */
 export async function poll(step, ms = 1500) {
-  for (let again = await step(); again; ) {
+  for (let again = await step(); again;) {
     await new Promise((resume) => setTimeout(resume, ms));
     if (document.hidden) continue;
     again = await step().catch((error) => {
-      if (error.status < 500) throw error;
+      if (!isPassing(error)) throw error;
       return true;
     });
   }

@@ -12,7 +12,7 @@ export const joined = (...texts) => texts.filter(Boolean).join(" · ");
 
 /** The whole slide, or a region of it. */
 export function thumbnail(slide, region) {
-  const frame = h("span.thumbnail", icon("slide"));
+  const frame = h(region ? "span.thumbnail" : "span.thumbnail.whole", icon("slide"));
   if (!hasPixels(slide)) return frame;
   const src = region ? apiUrl(`/slides/${slide.id}/picture`, region) : apiUrl(`/slides/${slide.id}/thumbnail`);
   frame.append(h("img", { loading: "lazy", alt: "", src, onerror: (event) => event.target.remove() }));

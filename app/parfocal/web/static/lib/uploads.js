@@ -1,6 +1,6 @@
 // Resumable uploads, each followed until its slide can be searched.
 
-import { api, apiUrl, csrfHeader, poll, request } from "./api.js";
+import { api, apiUrl, csrfHeader, isPassing, poll, request } from "./api.js";
 import { fill, h, icon, script } from "./dom.js";
 import { percent } from "./format.js";
 import { button, progress } from "./parts.js";
@@ -13,10 +13,12 @@ let unsent = 0;
 
 addEventListener("beforeunload", (event) => unsent && event.preventDefault());
 
-function reason(error) {
-  const body = error.originalResponse?.getBody();
-  const isProblem = error.originalResponse?.getHeader("Content-Type")?.includes("problem+json");
-  return isProblem ? JSON.parse(body).detail : "The upload was cut off. Retry to carry on from where it stopped.";
+function explained({ originalResponse: response }) {
+  if (!response?.getHeader("Content-Type")?.includes("problem+json")) {
+    return new Error("The upload was cut off. Retry to carry on from where it stopped.");
+  }
+  const { detail, status } = JSON.parse(response.getBody());
+  return Object.assign(new Error(detail), { status });
 }
 
 /** Resolves with the finished upload's slide and job. */
@@ -32,7 +34,7 @@ async function send(file, signal, onProgress) {
       removeFingerprintOnSuccess: true,
       onProgress: (sent, total) => onProgress(sent / total),
       onSuccess: () => resolve(upload.url),
-      onError: (error) => reject(new Error(reason(error))),
+      onError: (error) => reject(explained(error)),
     });
     signal.onabort = () => upload.abort(true).finally(() => reject(signal.reason));
     upload.findPreviousUploads().then(([earlier]) => {
@@ -68,14 +70,16 @@ export function uploadRow(file, changed) {
 
   function failed(error) {
     fill(state, h("span.bad", error.message));
-    fill(actions, button("Retry", start));
+    fill(actions, isPassing(error) && button("Retry", start));
   }
 
   function start() {
     unsent += 1;
     show("Waiting");
     fill(actions);
-    const sent = queue.then(() => send(file, controller.signal, (share) => show(`Uploading, ${percent(share)}`, share)));
+    const sent = queue.then(() =>
+      send(file, controller.signal, (share) => show(`Uploading, ${percent(share)}`, share)),
+    );
     queue = sent.catch(() => {}).then(() => (unsent -= 1));
     sent.then(follow).catch(failed);
   }

@@ -67,7 +67,11 @@ export default async function (main) {
 
   async function drawFacets() {
     const reply = await api("/archive/facets", { query: query(), signal: nextFacets() });
-    const draw = () => fill(sidebar, FACETS.map((field) => facet(field, reply.facets[field], opened, draw)));
+    const draw = () =>
+      fill(
+        sidebar,
+        FACETS.map((field) => facet(field, reply.facets[field], opened, draw)),
+      );
     draw();
     fill(total, counted(reply.total, "slide"));
   }
@@ -99,7 +103,10 @@ export default async function (main) {
     if (document.activeElement !== text || !typing) text.value = params().get("q") ?? "";
     typing = null;
     const active = FIELDS.flatMap((field) => filters()[field].map((value) => [field, value]));
-    fill(chips, active.map(([field, value]) => chip(`${words(field)}: ${valueText(field, value)}`, () => flip(field, value))));
+    fill(
+      chips,
+      active.map(([field, value]) => chip(`${words(field)}: ${valueText(field, value)}`, () => flip(field, value))),
+    );
     return load(PAGE_SLIDES);
   }
 

@@ -47,7 +47,10 @@ export default async function (main) {
   }
   const slides = await Promise.all(ids.map((id) => api(`/slides/${encodeURIComponent(id)}`)));
   const matching = slideQuery(slides[0], box("region")).matches({ slide: slides[1] });
-  const found = matching.then(({ pairs }) => pairs, (error) => (fill(strip, notice(error.message, "info")), []));
+  const found = matching.then(
+    ({ pairs }) => pairs,
+    (error) => (fill(strip, notice(error.message, "info")), []),
+  );
 
   const stages = slides.map(() => h("div.stage", loading()));
   const strip = h("div.row.strip", loading("Finding the most alike patches…"));
@@ -74,7 +77,10 @@ export default async function (main) {
       return toggle(pairPictures(...slides, pair), isShown, show, attributes);
     };
     if (!pairs.length) return;
-    fill(strip, byMagnification(pairs).map(([each, some]) => [h("strong.power", `${each}×`), some.map(choice)]));
+    fill(
+      strip,
+      byMagnification(pairs).map(([each, some]) => [h("strong.power", `${each}×`), some.map(choice)]),
+    );
   }
 
   function follow() {
@@ -82,7 +88,8 @@ export default async function (main) {
     const scale = spots[0] ? viewers[0].viewOf(spots[0], 0.45) : viewers[0].view();
     const { magnification } = parseView(params().get("view")) ?? scale;
     viewers.forEach((viewer, place) => {
-      const centre = parseView(params().get(VIEWS[place])) ?? (spots[place] ? viewer.viewOf(spots[place], 1) : viewer.view());
+      const centre =
+        parseView(params().get(VIEWS[place])) ?? (spots[place] ? viewer.viewOf(spots[place], 1) : viewer.view());
       viewer.setView({ ...centre, magnification }, true);
       outlines[place].set(outline(spots[place]));
     });
@@ -102,7 +109,11 @@ export default async function (main) {
   follow();
   onNavigation(follow);
   viewers.forEach((viewer, place) => viewer.onRest(() => remember({ [VIEWS[place]]: viewText(viewer.view()) })));
-  onKeys({ ...viewerKeys(() => coupled.leader), a: () => viewers.forEach((each) => each.toggleOverlays()), l: flipLink });
+  onKeys({
+    ...viewerKeys(() => coupled.leader),
+    a: () => viewers.forEach((each) => each.toggleOverlays()),
+    l: flipLink,
+  });
   pairs = await found;
   drawStrip();
 }

@@ -37,7 +37,10 @@ export default async function (main) {
   setTitle("Image search");
   if (!archive.searches_pixels) {
     const reason = "This archive holds imported features and has no encoder. Open a slide to search by it.";
-    return fill(main, empty("Images cannot be searched here", reason, h("a.button", { href: "/" }, "Go to the archive")));
+    return fill(
+      main,
+      empty("Images cannot be searched here", reason, h("a.button", { href: "/" }, "Go to the archive")),
+    );
   }
   const [bar, stage, panel] = [h("div.slide-bar"), h("div.stage.picture-stage"), new SearchPanel()];
   const choose = (label) => fileButton(label, { accept: TYPES.join() }, take);
@@ -62,14 +65,18 @@ export default async function (main) {
       const sides = [picture.naturalWidth, picture.naturalHeight];
       fill(size, takenAt() && sides.map((side) => length((side * 10) / takenAt())).join(" × "));
     });
-    const prompt = "Paste or drop a PNG or JPEG: a microscope photo, or a screenshot from another viewer. It is not kept.";
+    const prompt =
+      "Paste or drop a PNG or JPEG: a microscope photo, or a screenshot from another viewer. It is not kept.";
     fill(stage, picture ?? empty("Search by a picture", prompt, choose([icon("upload"), "Choose a picture"])));
     fill(bar, h("h1", "Image search"), file && [scaleControls(), size, choose("Another picture")]);
     if (file) bar.querySelector(".primary").className = "quiet";
     const exports = file && takenAt() && menu([icon("download"), "Export"], panel.exportButton());
     fill(panel.heading, h("div.spread", h("h2", "Slides with a region like this"), exports));
     if (file && takenAt()) panel.search(imageQuery(file, takenAt()), [id, takenAt()]);
-    else if (file) panel.show(empty("At what magnification was it taken?", "Choose one above the picture. 20× means 0.5 µm per pixel."));
+    else if (file)
+      panel.show(
+        empty("At what magnification was it taken?", "Choose one above the picture. 20× means 0.5 µm per pixel."),
+      );
     else panel.show(empty("No picture yet", "The slides that hold something like it will appear here."));
   }
 

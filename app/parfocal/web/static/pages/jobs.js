@@ -70,7 +70,8 @@ export default async function (main) {
   const slideFault = (slide, job) => {
     const key = JSON.stringify([slide, job]);
     const title = [h("strong.clip", slideLink(slide.id, slide.name)), statusBadge(slide.status)];
-    if (!rows.has(key)) rows.set(key, faultRow(thumbnail(slide), title, slide.error?.message, fixes(slide, job, refresh)));
+    if (!rows.has(key))
+      rows.set(key, faultRow(thumbnail(slide), title, slide.error?.message, fixes(slide, job, refresh)));
     return rows.get(key);
   };
   const jobFault = (job) =>
@@ -88,7 +89,10 @@ export default async function (main) {
     return faults.length > 0 && [h("h2", "Needs attention"), h("ul.card.list", faults), slides.next_cursor && all];
   });
 
-  const jobTable = (title, rows) => [h("h2", title), h("div.card.list.jobs", table(["Job", "Slide", "Status", ""], rows))];
+  const jobTable = (title, rows) => [
+    h("h2", title),
+    h("div.card.list.jobs", table(["Job", "Slide", "Status", ""], rows)),
+  ];
   const jobRow = (job, status, last) => [kindText(job), slideLink(job.slide_id, job.slide_name), status, last];
   const active = section((jobs, waiting) => {
     const status = (job) =>
@@ -98,19 +102,28 @@ export default async function (main) {
     const cancel = (job) => may("admin") && button("Cancel", post(`/jobs/${job.id}/cancel`), ".link");
     return (
       jobs.length > 0 && [
-        jobTable("In progress", jobs.map((job) => jobRow(job, status(job), cancel(job)))),
+        jobTable(
+          "In progress",
+          jobs.map((job) => jobRow(job, status(job), cancel(job))),
+        ),
         waiting > SHOWN_WAITING && h("p.muted", `And ${number(waiting - SHOWN_WAITING)} more waiting.`),
       ]
     );
   });
   const recent = section((jobs, isFirst) => {
-    if (isFirst) return empty("No jobs yet", "Add slides, and their indexing shows here.", h("a.button", { href: "/" }, "Go to the archive"));
+    if (isFirst)
+      return empty(
+        "No jobs yet",
+        "Add slides, and their indexing shows here.",
+        h("a.button", { href: "/" }, "Go to the archive"),
+      );
     const row = (job) => jobRow(job, statusBadge(job.status), h("span.muted", job.when));
     return jobs.length > 0 && jobTable("Finished", jobs.map(row));
   });
 
   async function refresh() {
-    const jobs = async (status, limit = SHOWN) => (await api("/jobs", { query: { status, limit, current: true } })).items;
+    const jobs = async (status, limit = SHOWN) =>
+      (await api("/jobs", { query: { status, limit, current: true } })).items;
     const [summary, slides, stopped, running, queued, finished] = await Promise.all([
       api("/jobs/summary"),
       api("/slides", { query: { status: ["needs_attention", "failed"], limit: SHOWN } }),

@@ -46,7 +46,8 @@ export default async function (main) {
       h("h1.brand", h("img", { src: "/static/logo.svg", alt: "" }), "Parfocal"),
       h("p.muted", "Search the slide archive by appearance."),
       fault,
-      provider && h("a.button.primary", { href: provider + queryString({ next: destination() }) }, "Use single sign-on"),
+      provider &&
+        h("a.button.primary", { href: provider + queryString({ next: destination() }) }, "Use single sign-on"),
       h("label.field", h("span", provider ? "Or an access key" : "Access key"), key),
       h(provider ? "button" : "button.primary", "Sign in"),
       h("p.muted.small", "No key? On the server, ", h("code", "parfocal keys link"), " prints a sign-in link."),

@@ -31,7 +31,7 @@ async function showUnindexed(main, slide) {
 async function showViewer(stage, slide) {
   const viewer = await openViewer(stage, slide);
   const [outlined, tool] = [viewer.addLayer(), addRegionTool(viewer, setRegion)];
-  viewer.showMarks = addIndexLayers(viewer);
+  const showMarks = addIndexLayers(viewer);
   function follow(immediately) {
     const [view, spot] = [parseView(params().get("view")), region() ?? parseBox(params().get("at"))];
     outlined.set(outline(spot));
@@ -45,10 +45,10 @@ async function showViewer(stage, slide) {
   addEventListener("navigated", () => (note(), outlined.set(outline(region()))));
   const escape = () => (tool.isActive ? tool.stop() : region() && setRegion(null));
   onKeys({ ...viewerKeys(() => viewer), r: tool.flip, Escape: escape });
-  return viewer;
+  return { viewer, showMarks };
 }
 
-async function addToIndex(slide, viewer, label) {
+async function addToIndex(slide, opening, label) {
   let job = await api(`/slides/${slide.id}/regions`, { json: region() });
   await poll(async () => {
     job = await api(`/jobs/${job.id}`);
@@ -57,15 +57,15 @@ async function addToIndex(slide, viewer, label) {
   }, 700);
   fill(label, "Add to the index");
   if (job.status !== "succeeded") throw new Error(job.error?.message ?? "The job was cancelled.");
-  toast("Region and image searches now look at all of this region.");
-  await viewer.showMarks();
+  toast("Region and image searches now cover this region.");
+  await (await opening)?.showMarks();
 }
 
 function heading(slide, panel, opening) {
   const box = region();
   const save = (json) => () => download(`/exports/regions/${slide.id}`, json);
   const label = h("span", "Add to the index");
-  const title = { title: "Let other searches find every part of this region" };
+  const title = { title: "Let other searches find the tissue in this region" };
   return [
     h(
       "div.spread",
@@ -82,7 +82,7 @@ function heading(slide, panel, opening) {
       h(
         "div.spread",
         chip(`Region of ${length(box.width * slide.mpp)} × ${length(box.height * slide.mpp)}`, () => setRegion(null)),
-        may("integration") && button(label, async () => addToIndex(slide, await opening, label), ".link", title),
+        may("integration") && button(label, () => addToIndex(slide, opening, label), ".link", title),
       ),
   ];
 }
@@ -112,7 +112,7 @@ export default async function (main) {
   search();
 
   const { default: showPrediction } = await import("../panels/prediction.js");
-  await showPrediction({ slide, viewer: (await opening) ?? null, container: panel.extra }).catch((error) =>
+  await showPrediction({ slide, viewer: (await opening)?.viewer ?? null, container: panel.extra }).catch((error) =>
     fill(panel.extra, notice(error.message, "error")),
   );
 }

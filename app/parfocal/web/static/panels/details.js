@@ -29,7 +29,10 @@ function showDetails(slide) {
     slide.quality.tissue_mm2 && `${+slide.quality.tissue_mm2.toPrecision(3)} mm² of tissue`,
     ...Object.entries(slide.attributes).map(([name, text]) => `${name}: ${text}`),
   );
-  const fields = [...FIELDS.map((name) => field(name, words(name), slide[name])), field("mpp", "µm per pixel", slide.mpp)];
+  const fields = [
+    ...FIELDS.map((name) => field(name, words(name), slide[name])),
+    field("mpp", "µm per pixel", slide.mpp),
+  ];
   const end = h("div.spread", h("p.muted.small", facts), !readonly && h("button.primary", "Save"));
   dialog(slide.name, h("form.stack", { onsubmit }, h("div.form-grid", fields), fault, end));
 }

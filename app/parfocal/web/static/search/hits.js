@@ -32,12 +32,30 @@ function hitCard(query, reply, hit, place, ticking) {
   };
   return h(
     "article.hit",
-    h("a.picture", { href, tabindex: -1, "aria-hidden": true }, thumbnail(slide, hit.region), place && h("span.place", place)),
+    h(
+      "a.picture",
+      { href, tabindex: -1, "aria-hidden": true },
+      thumbnail(slide, hit.region),
+      place && h("span.place", place),
+    ),
     h(
       "div.facts",
-      h("div.row", h(`span.dot${voteColour(reply, slide.diagnosis)}`), h("strong.grow", diagnosis(slide)), tick && h("input", tick)),
-      h("div.clip.muted", h("a", { href: `/slides/${slide.id}`, title: slide.name }, slide.name), slide.site && ` · ${joined(slide.site, slide.stain)}`),
-      h("div.row.ranks", ranks(hit), h("span.rank", { title: "Lower is more alike" }, "distance ", h("b", +hit.distance.toPrecision(3)))),
+      h(
+        "div.row",
+        h(`span.dot${voteColour(reply, slide.diagnosis)}`),
+        h("strong.grow", diagnosis(slide)),
+        tick && h("input", tick),
+      ),
+      h(
+        "div.clip.muted",
+        h("a", { href: `/slides/${slide.id}`, title: slide.name }, slide.name),
+        slide.site && ` · ${joined(slide.site, slide.stain)}`,
+      ),
+      h(
+        "div.row.ranks",
+        ranks(hit),
+        h("span.rank", { title: "Lower is more alike" }, "distance ", h("b", +hit.distance.toPrecision(3))),
+      ),
       h(
         "div.row.actions",
         hasPixels(slide) && h("a", { href }, href.startsWith("/compare") ? "Compare" : "Show in slide"),
@@ -80,7 +98,9 @@ export function hitList(query, options, reply, ticking) {
   const items = reply.hits.map((hit, place) => h("li", hitCard(query, reply, hit, place + 1, ticking)));
   const offer = (slides) =>
     reply.hits.forEach((hit, place) => {
-      const others = slides.filter((each) => sameGroup(hit.slide, each) && ![hit.slide.id, query.slide?.id].includes(each.id));
+      const others = slides.filter(
+        (each) => sameGroup(hit.slide, each) && ![hit.slide.id, query.slide?.id].includes(each.id),
+      );
       if (others.length) items[place].append(...unfolder(query, options, reply, hit, others.length, ticking));
     });
   // The hits stand without this, so its failure is not theirs.

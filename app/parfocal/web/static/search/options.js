@@ -29,7 +29,9 @@ export const exampleText = (hit) => [hit.slide.id, boxText(hit.region)].filter(B
 
 export function readOptions(query) {
   const filters = FIELDS.map((field) => [field, filterValues(field, query.slide)]);
-  const examples = params().getAll("like").map((text) => text.split("_"));
+  const examples = params()
+    .getAll("like")
+    .map((text) => text.split("_"));
   return {
     method: query.byPatches ? null : params().get("method"),
     magnifications: params().get("m")?.split(",").map(Number),
@@ -76,7 +78,8 @@ function filterMenu(filters) {
 export function controls(query, options, reply, advice) {
   const methods = Object.fromEntries(advice.methods.map((method) => [method, METHODS[method]]));
   const method = options.method ?? reply?.method ?? advice.default_method;
-  const without = (field, value) => () => setFilters({ [field]: options.filters[field].filter((each) => each !== value) });
+  const without = (field, value) => () =>
+    setFilters({ [field]: options.filters[field].filter((each) => each !== value) });
   const chips = Object.entries(options.filters).flatMap(([field, values]) =>
     values.map((value) => chip(value || `No ${field}`, without(field, value))),
   );

@@ -1,6 +1,6 @@
 // The search beside a slide or a picture: its options, votes and hits.
 
-import { api, download, latest } from "../lib/api.js";
+import { api, download, isPassing, latest } from "../lib/api.js";
 import { fill, h } from "../lib/dom.js";
 import { counted } from "../lib/format.js";
 import { button, empty, failure, loading } from "../lib/parts.js";
@@ -25,12 +25,20 @@ function noHits(options) {
 
 /** Tracks the hits that are ticked, and offers in `bar` to search with them. */
 function ticking(bar) {
-  const ticked = new Map(params().getAll("like").map((text) => [text.split("_")[0], text]));
+  const ticked = new Map(
+    params()
+      .getAll("like")
+      .map((text) => [text.split("_")[0], text]),
+  );
   function tick(hit, isTicked) {
     if (isTicked) ticked.set(hit.slide.id, exampleText(hit));
     else ticked.delete(hit.slide.id);
     const like = [...ticked.values()];
-    const refine = button(like.length ? "More like these" : "Search without them", () => navigate({ like }), ".primary");
+    const refine = button(
+      like.length ? "More like these" : "Search without them",
+      () => navigate({ like }),
+      ".primary",
+    );
     const isNew = like.join() !== params().getAll("like").join();
     const tooMany = like.length > MOST_EXAMPLES && h("span.muted", `Tick at most ${MOST_EXAMPLES}.`);
     fill(bar, isNew && [h("span", `${like.length} ticked`), tooMany || refine]);
@@ -69,22 +77,23 @@ export class SearchPanel {
     const options = readOptions(query);
     if (this.#asked === (this.#asked = JSON.stringify([identity, options]))) return;
     const signal = this.#next();
-    const drawControls = async () => fill(this.#controls, controls(query, options, this.reply, await this.#advice));
+    const drawControls = async (reply) => fill(this.#controls, controls(query, options, reply, await this.#advice));
+    const previous = this.reply;
     const wait = query.byPatches ? "Reading the patches… The first search also starts the encoder." : "Searching…";
-    const slow = setTimeout(() => signal.aborted || fill(this.#results, loading(wait)), this.reply ? 400 : 0);
+    const slow = setTimeout(() => signal.aborted || fill(this.#results, loading(wait)), previous ? 400 : 0);
     this.reply = null;
     this.#results.ariaBusy = "true";
     fill(this.#bar);
     try {
-      const [reply] = await Promise.all([query.search(options, signal), drawControls()]);
+      const [reply] = await Promise.all([query.search(options, signal), drawControls(previous)]);
       signal.throwIfAborted();
       this.reply = reply;
       fill(this.#results, this.#found(query, options, reply));
-      await drawControls();
+      await drawControls(reply);
     } catch (error) {
       if (signal.aborted) return;
       this.#asked = null;
-      const retry = !error.status || error.status >= 500 ? () => this.search(query, identity) : null;
+      const retry = isPassing(error) ? () => this.search(query, identity) : null;
       fill(this.#results, failure(error, retry));
     } finally {
       clearTimeout(slow);
@@ -109,7 +118,11 @@ export class SearchPanel {
       hitList(query, options, reply, ticking(this.#bar)),
       h(
         "div.spread",
-        h("span.muted.small", { role: "status" }, `${counted(reply.hits.length, "hit")} in ${Math.ceil(reply.took_ms)} ms`),
+        h(
+          "span.muted.small",
+          { role: "status" },
+          `${counted(reply.hits.length, "hit")} in ${Math.ceil(reply.took_ms)} ms`,
+        ),
         hasMore && button("Show more", () => navigate({ k: Math.min(options.k + 10, MOST_HITS) })),
       ),
     ];

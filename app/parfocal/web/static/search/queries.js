@@ -11,7 +11,8 @@ export function slideQuery(slide, region = null) {
     byPatches: Boolean(region),
     magnifications: Object.keys(slide.patches).map(Number),
     search: (options, signal) => api("/search", { json: { ...named, ...options }, signal }),
-    matches: (hit, magnifications) => api("/search/matches", { json: { ...named, hit_id: hit.slide.id, magnifications } }),
+    matches: (hit, magnifications) =>
+      api("/search/matches", { json: { ...named, hit_id: hit.slide.id, magnifications } }),
     /** `pair` is one of the hit's matches. */
     link(hit, pair) {
       if (!hasPixels(slide) || !hasPixels(hit.slide)) return `/slides/${hit.slide.id}`;

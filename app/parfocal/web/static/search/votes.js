@@ -31,7 +31,12 @@ export function votes(reply) {
     h(
       "ul",
       reply.votes.slice(0, LISTED).map(({ diagnosis, count }) => line(voteColour(reply, diagnosis), diagnosis, count)),
-      others && line(`.vote-${LISTED}`, others, rest.reduce((sum, { count }) => sum + count, 0)),
+      others &&
+        line(
+          `.vote-${LISTED}`,
+          others,
+          rest.reduce((sum, { count }) => sum + count, 0),
+        ),
     ),
     reply.agreement && h("p.muted.small", reply.agreement.sentence),
   );

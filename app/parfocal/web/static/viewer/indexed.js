@@ -38,7 +38,8 @@ async function squares(slide, magnification, marked) {
 export function addIndexLayers(viewer) {
   const { slide } = viewer;
   const magnifications = Object.keys(slide.patches);
-  const add = (label, load) => viewer.addLayer(label, { shown: false, load: () => load().catch((error) => toast(error.message)) });
+  const add = (label, load) =>
+    viewer.addLayer(label, { shown: false, load: () => load().catch((error) => toast(error.message)) });
   const marks = () => Promise.all(magnifications.map((each) => squares(slide, each, true)));
   add([h("span.swatch.tissue"), "Tissue mask"], () => tissue(slide));
   for (const each of magnifications) {

@@ -15,7 +15,11 @@ function between(first, second) {
 export function addRegionTool(viewer, drawn) {
   const { dragon } = viewer;
   const draft = viewer.addLayer();
-  const hint = h("div.stage-note", { hidden: true }, h("p.hint", "Drag over the tissue, or press Enter for the whole view."));
+  const hint = h(
+    "div.stage-note",
+    { hidden: true },
+    h("p.hint", "Drag over the tissue, or press Enter for the whole view."),
+  );
   const tool = { isActive: false, flip: () => activate(!tool.isActive), stop: () => activate(false) };
   const control = toggle([icon("region"), "Search a region"], false, tool.flip, { title: "Shortcut: R" });
   let start = null;

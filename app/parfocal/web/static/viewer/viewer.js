@@ -178,7 +178,10 @@ class Viewer {
     const size = this.dragon.viewport.getContainerSize();
     const screenMpp = MPP_AT_1X / magnification;
     const scale = this.slide.mpp / screenMpp;
-    this.drawing.setAttribute("transform", `translate(${size.x / 2 - x * scale} ${size.y / 2 - y * scale}) scale(${scale})`);
+    this.drawing.setAttribute(
+      "transform",
+      `translate(${size.x / 2 - x * scale} ${size.y / 2 - y * scale}) scale(${scale})`,
+    );
 
     const decade = 10 ** Math.floor(Math.log10(SCALE_BAR_PX * screenMpp));
     const micrometres = [5, 2, 1].map((step) => step * decade).find((each) => each <= SCALE_BAR_PX * screenMpp);
@@ -190,7 +193,8 @@ class Viewer {
   }
 }
 
-export const viewText = ({ x, y, magnification }) => `${Math.round(x)},${Math.round(y)},${+magnification.toPrecision(4)}`;
+export const viewText = ({ x, y, magnification }) =>
+  `${Math.round(x)},${Math.round(y)},${+magnification.toPrecision(4)}`;
 
 export function parseView(text) {
   const [x, y, magnification] = (text ?? "").split(",").map(Number);
