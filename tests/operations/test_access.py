@@ -1,6 +1,7 @@
 """Every route with every role, and the life of a key."""
 
 from datetime import timedelta
+from itertools import product
 
 import pytest
 from fastapi.testclient import TestClient
@@ -50,6 +51,26 @@ def test_every_route_with_every_role_and_with_none(open_archive, monkeypatch):
             if (status != 403) != allowed or status == 401 or status >= 500:
                 wrong.append((method, path, role, status))
     assert wrong == []
+
+
+def test_awkward_text_in_any_path_or_query_is_no_server_error(open_archive, postgres, monkeypatch):
+    archive = open_archive(database_url=postgres.new_database())
+    cut_off_network(monkeypatch)
+    [slide_id] = add_labelled(archive, 1)
+    signed_in = client_for(archive)
+    client = TestClient(signed_in.app, raise_server_exceptions=False, headers=signed_in.headers)
+    requests = set()
+    for path, operations in signed_in.app.openapi()["paths"].items():
+        for method, operation in operations.items():
+            for parameter, text in product(operation.get("parameters", ()), ("a%00", "%ED%A0%80", "9" * 30)):
+                if parameter["in"] == "path":
+                    requests.add((method, filled(path, **{"slide_id": slide_id, parameter["name"]: text})))
+                elif parameter["in"] == "query":
+                    requests.add((method, f"{filled(path, slide_id=slide_id)}?{parameter['name']}={text}"))
+    statuses = {
+        each: client.request(*each, headers={"Tus-Resumable": "1.0.0"}).status_code for each in sorted(requests)
+    }
+    assert [each for each, status in statuses.items() if status >= 500] == []
 
 
 def browser_signed_in_with(archive, key):

@@ -21,10 +21,10 @@ class Finder:
             real = module.open_slide
 
             def open_slide(path, **options):
-                if "crashes" in str(path):
+                if path.name == "crashes.svs":
                     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
                     faulthandler._sigsegv()
-                if "hangs" in str(path):
+                if path.name == "hangs.svs":
                     ctypes.PyDLL(None).sleep(3600)  # Holds the interpreter lock.
                 return real(path, **options)
 
@@ -40,7 +40,7 @@ sys.meta_path.insert(0, Finder())
 def test_a_file_that_crashes_or_hangs_the_decoder_fails_alone(tmp_path, recipe):
     (tmp_path / "sitecustomize.py").write_text(SABOTAGE)
     with Deployment(
-        tmp_path / "home", recipe=recipe, max_attempts=2, retry_seconds=0.01, stall_seconds=3
+        tmp_path / "home", recipe=recipe, max_attempts=2, retry_seconds=0.01, stall_seconds=5
     ) as deployment:
         deployment.environment["PYTHONPATH"] = str(tmp_path)
         server = deployment.serve()

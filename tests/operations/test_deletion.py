@@ -48,7 +48,7 @@ def test_a_deleted_patient_leaves_no_trace_and_stays_out(archive, share, tmp_pat
     shutil.copy(share / "Zyx-referenced.svs", share / "Zyx-the-copy.svs")
     upload = {"file": ("Zyx-uploaded.svs", small_slide(tmp_path / "upload.svs", 7).read_bytes())}
     client.post("/slides", files=upload, data={"accession": "Zyx-S26-1"}).raise_for_status()
-    put_case(client, "Zyx-S26-9", patient="Zyx-0042", diagnosis="Seen by Zyx").raise_for_status()
+    put_case(client, "Zyx-S26-9", patient="Zyx-0042", diagnosis="Seen by Zyx", status="final").raise_for_status()
     scan(archive, share)
     command(archive, "metadata", sheet)
     run_jobs(archive)

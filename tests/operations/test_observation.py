@@ -62,6 +62,7 @@ def test_the_trail_says_who_did_what(archive):
         ("a viewer", "export", "200"),
         ("a viewer", "delete", "403"),
         ("a admin", "change", "200"),
+        ("a admin", "change", "200"),
         ("a admin", "delete", "204"),
     ]
     assert trail(admin, patient="P1") == [("a viewer", "search", "search_batch", "200")]

@@ -22,6 +22,8 @@ from tests.support.operations import cut_off_network, small_slide
 
 EXAMPLES = int(os.environ.get("PARFOCAL_FUZZ_EXAMPLES", "4"))
 
+schemathesis.serializer.alias("application/offset+octet-stream", "application/octet-stream")
+
 
 @contextmanager
 def served(app, archive):

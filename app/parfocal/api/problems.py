@@ -11,7 +11,7 @@ from pydantic import BaseModel, ValidationError
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 
-from parfocal.errors import ParfocalError
+from parfocal.errors import InvalidInput, ParfocalError
 from parfocal.jobs.faults import DATABASE_AWAY, is_disk_full
 
 MEDIA_TYPE = "application/problem+json"
@@ -50,6 +50,14 @@ def answer_errors_with_problems(app: FastAPI) -> None:
     expected = ParfocalError, HTTPException, RequestValidationError, ValidationError, ClientDisconnect, OSError
     for kind in (*expected, *DATABASE_AWAY, Exception):
         app.add_exception_handler(kind, handle)
+    app.add_exception_handler(ValueError, _refuse_nul)
+
+
+async def _refuse_nul(_request: Request, error: Exception) -> JSONResponse:
+    """Postgres's driver refuses to send one, even just to look something up."""
+    if "NUL (0x00)" not in str(error):
+        raise error
+    return problem_response(InvalidInput("invalid_request", "The request holds a NUL character. Remove it."))
 
 
 def _explain(error: Exception) -> tuple[int, str, str]:

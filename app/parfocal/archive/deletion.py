@@ -10,6 +10,7 @@ from sqlalchemy.orm import Session
 
 from parfocal.archive import tombstones
 from parfocal.archive.cases import forget_cases
+from parfocal.archive.evaluations import forget_labels
 from parfocal.archive.handle import Archive
 from parfocal.archive.metadata import LABELS, tidy
 from parfocal.archive.residue import remove_residue
@@ -122,7 +123,8 @@ def _erase(session: Session, settings: Settings, deletion_id: str, gone: Gone) -
     for field in LABELS:  # A label may be free text that names its patient.
         column = getattr(Slide, field)
         unused = select(Term.spelling).where(Term.field == field).except_(select(column))
-        session.execute(delete(Term).where(Term.field == field, Term.spelling.in_(unused)))
+        forgotten = delete(Term).where(Term.field == field, Term.spelling.in_(unused)).returning(Term.spelling)
+        forget_labels(session, session.scalars(forgotten).all())
     return Deleted(id=deletion_id, slide_ids=[slide.id for slide in gone.slides])
 
 

@@ -68,7 +68,7 @@ class Verification:
     def run(self, report: Callable[[float], object]) -> list[Finding]:
         self._check_database()
         slides = 0 if self._found else self._check_slides(report)
-        if not self._found.keys() & {"database_damaged", "descriptor_wrong"}:
+        if not (self._found["database_damaged"] or self._found["descriptor_wrong"]):
             self._check_index()
         findings = [
             kind.model_copy(update={"message": f"{kind.message}: {len(found):,}.", "examples": found[:_EXAMPLES]})
@@ -108,8 +108,7 @@ class Verification:
                 root.id: root.path for root in session.scalars(select(Root).where(Root.id.in_(select(Slide.root_id))))
             }
         away = {root_id: path for root_id, path in away.items() if not is_reachable(on_disk(path))}
-        for path in away.values():
-            self._found["root_unreachable"].append(path)
+        self._found["root_unreachable"] += away.values()
         strays = set(self._settled_upload_folders())
         for start in range(0, len(keys), _SLIDES_AT_ONCE):
             report(start / len(keys))
