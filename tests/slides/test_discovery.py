@@ -103,6 +103,13 @@ def test_a_fingerprint_follows_content_alone(tmp_path):
     assert fingerprint(slide_file(tmp_path / "z.mrxs")) != original
 
 
+def test_a_long_fingerprint_reports_progress(tmp_path):
+    (tmp_path / "a.svs").write_bytes(bytes(9 * 2**20))
+    calls = []
+    fingerprint(slide_file(tmp_path / "a.svs"), lambda: calls.append(1))
+    assert len(calls) == 3
+
+
 def test_discovery_loads_no_image_library():
     heavy = "{'cv2', 'numpy', 'openslide', 'pydicom', 'tifffile'}"
     script = f"import sys, parfocal.slides.zips; assert not {heavy} & set(sys.modules)"

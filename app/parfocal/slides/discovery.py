@@ -4,7 +4,7 @@ import hashlib
 import os
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -70,12 +70,16 @@ def slide_file(path: Path) -> SlideFile:
     return slide
 
 
-def fingerprint(slide: SlideFile) -> str:
+def fingerprint(slide: SlideFile, on_progress: Callable[[], object] = lambda: None) -> str:
     """SHA-256 of a lone file; for several, of their sorted digests, so that names play no part."""
     digests = []
     for member in slide.members:
+        digest = hashlib.sha256()
         with member.open("rb") as file:
-            digests.append(hashlib.file_digest(file, "sha256").digest())
+            while chunk := file.read(2**22):
+                digest.update(chunk)
+                on_progress()
+        digests.append(digest.digest())
     return digests[0].hex() if len(digests) == 1 else hashlib.sha256(b"".join(sorted(digests))).hexdigest()
 
 
