@@ -1,25 +1,28 @@
-"""Patch features to 128-bit codes, by iterative quantisation (ITQ) or sequential non-rigid quantisation (SNRQ)."""
+"""Patch features to 128-bit codes, by iterative quantisation (ITQ), ITQ tuned to keep neighbours, or SNRQ."""
 
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 
 import numpy as np
 from numpy.typing import NDArray
 
 from parfocal_models.errors import ModelError
 
-HashMethod = Literal["itq", "snrq"]
+HashMethod = Literal["tuned", "itq", "snrq"]
 Matrix = NDArray[np.floating[Any]]
 
 BITS = 128
 FIT_ROWS = 20_000
-DEFAULT_METHOD: HashMethod = "itq"
+DEFAULT_METHOD: HashMethod = "tuned"
 
 # With fewer patches than this, principal axes describe the sample and not the tissue that comes next.
 _ROWS_TO_LEARN = 4 * BITS
 _WHITENING_POWER = -0.3
 _VARIANCE_KEPT, _FEWEST_AXES = 0.9, 32
 _ITERATIONS = 50
+_ROWS_TO_TUNE, _TUNING_STEPS, _TUNING_RATE = 5000, 600, 0.03
+_ANCHORS, _NEIGHBOURS, _BATCH_SHAPE = 8000, 12, (128, 5)
+_FEATURE_TEMPERATURE, _CODE_TEMPERATURE = 0.06, 0.048
 _SNRQ_AXES, _SNRQ_ALPHA, _SNRQ_BETA = 512, 3.0, 0.01
 
 
@@ -40,8 +43,8 @@ class Hasher:
 
 def fit_hasher(features: Matrix, method: HashMethod = DEFAULT_METHOD, seed: int = 0) -> Hasher:
     """Fit to at most FIT_ROWS of the patches. Too few to learn from give a random rotation about their mean."""
-    if method not in ("itq", "snrq"):
-        raise ModelError(f"There is no hash called {method!r}. Choose itq or snrq.")
+    if method not in get_args(HashMethod):
+        raise ModelError(f"There is no hash called {method!r}. Choose tuned, itq or snrq.")
     if features.ndim != 2 or features.size == 0:
         raise ModelError("A hash needs the features of at least one patch. Index a slide first.")
     random = np.random.default_rng(seed)
@@ -55,9 +58,12 @@ def fit_hasher(features: Matrix, method: HashMethod = DEFAULT_METHOD, seed: int 
     if len(sample) < _ROWS_TO_LEARN or not sample.any():
         projection = _random_rotation(len(mean), random)
     else:
-        axes = _whitened_axes(sample, BITS if method == "itq" else _SNRQ_AXES)
+        axes = _whitened_axes(sample, _SNRQ_AXES if method == "snrq" else BITS)
         points = _on_sphere(sample @ axes)
-        projection = axes @ (itq(points, random) if method == "itq" else snrq(points, random))
+        directions = snrq(points, random) if method == "snrq" else itq(points, random)
+        if method == "tuned" and len(points) >= _ROWS_TO_TUNE:
+            directions = tuned(directions, points, random)
+        projection = axes @ directions
     return Hasher(mean.astype(np.float32), (projection / np.abs(projection).max()).astype(np.float32))
 
 
@@ -69,8 +75,44 @@ def itq(points: Matrix, random: np.random.Generator, iterations: int = _ITERATIO
     return rotation
 
 
+def tuned(directions: Matrix, points: Matrix, random: np.random.Generator) -> Matrix:
+    """Moves the bits' directions until patches choose the same near neighbours by code as by feature.
+
+    Search only ever uses nearest patches, while ITQ spends bits on far pairs too. This is Adam on the cross-entropy
+    between the two choices within batches of small neighbourhoods, with tanh standing in for the sign's gradient.
+    """
+    units = points / np.float32(np.sqrt(BITS))
+    neighbourhoods = np.concatenate(
+        [
+            np.argpartition(anchors @ units.T, -_NEIGHBOURS, axis=1)[:, -_NEIGHBOURS:].copy()
+            for anchors in np.array_split(units[random.permutation(len(units))[:_ANCHORS]], 32)
+        ]
+    )
+    directions = (directions * np.sqrt(BITS)).astype(np.float32)
+    momentum, energy = np.zeros_like(directions), np.zeros_like(directions)
+    for step in range(1, _TUNING_STEPS + 1):
+        done, anchors = step / _TUNING_STEPS, random.integers(len(neighbourhoods), size=(_BATCH_SHAPE[0], 1))
+        batch = units[np.unique(neighbourhoods[anchors, random.integers(_NEIGHBOURS, size=_BATCH_SHAPE)])]
+        soft = np.tanh((2 + 4 * done) * (batch @ directions))
+        bits = _corners(soft)
+        error = _choices(bits, BITS * _CODE_TEMPERATURE) - _choices(batch, _FEATURE_TEMPERATURE)
+        gradient = batch.T @ ((error + error.T) @ bits * (1 - soft**2))
+        momentum += 0.1 * (gradient - momentum)
+        energy += 0.01 * (gradient**2 - energy)
+        directions -= _TUNING_RATE * (1 - done) * momentum / (np.sqrt(energy / (1 - 0.99**step)) + 1e-8)
+    return directions
+
+
+def _choices(vectors: Matrix, temperature: float) -> Matrix:
+    """For each vector, a softmax over its similarity to the others."""
+    similarities = vectors @ (vectors.T / temperature)
+    np.fill_diagonal(similarities, -np.inf)
+    weights = np.exp(similarities - similarities.max(axis=1, keepdims=True))
+    return np.asarray(weights / weights.sum(axis=1, keepdims=True))
+
+
 def snrq(points: Matrix, random: np.random.Generator, iterations: int = _ITERATIONS) -> Matrix:
-    """Like ITQ, but the projection W may also stretch (Hemati and Tizhoosh, 2022).
+    """Sequential non-rigid quantisation: like ITQ, but the projection W may also stretch (Hemati and Tizhoosh, 2022).
 
     Maximises |XW|^2 - alpha |XWR - B|^2 - beta |W'W - I|^2 for points X on their principal axes. The authors
     optimise W column by column; this solves the same stationary condition for all the columns at once.

@@ -19,8 +19,8 @@ from parfocal.search.index import warm_up
 __all__ = ["LiveIndex", "View"]
 
 FOLLOW_SECONDS = 1.0
-ERASE_SECONDS = 300.0
-"""How long after a deletion a running server rewrites the snapshot, which still holds the slide's vectors."""
+ERASE_SECONDS = 60.0
+"""How long after a deletion the snapshot is written again without the slide. One rewrite serves a run of them."""
 _REST_FACTOR = 4
 
 _log = logging.getLogger(__name__)

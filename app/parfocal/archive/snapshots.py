@@ -147,7 +147,7 @@ def _view(lineage: Lineage, generation: Generation, index: Index) -> View:
 
 
 def _nonce(session: Session, counter: int) -> int:
-    return session.scalar(select(Change.slide_key).where(Change.counter == counter)) or 0
+    return session.scalar(select(Change.nonce).where(Change.counter == counter)) or 0
 
 
 def _entries(session: Session, generation_id: int, keys: Collection[int] | None = None) -> Iterator[Entry]:

@@ -19,7 +19,7 @@ from parfocal.search.threads import side_by_side
 
 # Candidates for a list that is good to FUSION_DEPTH places. Mean codes are a rougher guide than a vector's sketch,
 # and the more slides there are, the more of them crowd in front.
-_VECTOR_CANDIDATES = 300
+_VECTOR_CANDIDATES, _CONCATENATED_CANDIDATES = 1000, 300
 _CODE_CANDIDATES_PER_ROOT_SLIDE = 12
 _LEADERS = 3 * FUSION_DEPTH // 2
 _TRIAL_PATCHES, _KEPT_BY_TRIAL = 32, 8 * FUSION_DEPTH
@@ -56,14 +56,18 @@ class Shortlists:
             for space in (space for size in range(len(columns)) for space in combinations(columns, size + 1)):
                 alike = [has(column) if column in space else ~has(column) for column in columns]
                 if (among := np.logical_and.reduce([eligible, *alike])).any():
-                    draws.append(_Draw(space, among, count))
+                    draws.append(_Draw(space, among, breadth * _CONCATENATED_CANDIDATES if space[1:] else count))
 
-        def drawn(draw: _Draw) -> Rows:
-            rows = self._candidates(draw, comparison.columns)
-            return self._leaders(rows, draw.space[0], comparison.columns[draw.space[0]], breadth) if multi else rows
+        def leaders(draw: _Draw) -> Rows:
+            (column,), query = draw.space, comparison.columns
+            return self._leaders(self._candidates(draw, query), column, query[column], breadth)
 
+        # Scans for vectors are over in about the time it takes to start a thread.
+        found = (
+            side_by_side(leaders, draws) if multi else [self._candidates(each, comparison.columns) for each in draws]
+        )
         chosen = np.zeros_like(eligible)
-        chosen[np.concatenate(side_by_side(drawn, draws))] = True
+        chosen[np.concatenate(found)] = True
         return chosen
 
     def _candidates(self, draw: _Draw, query: Columns) -> Rows:

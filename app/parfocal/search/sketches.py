@@ -23,7 +23,7 @@ Space = frozenset[str]
 
 PREFIX = "sketch:"
 _SAMPLE_SLIDES = 4096
-_MOST_DIMENSIONS, _DIMENSION_STEP = 128, 32
+_WIDE, _NARROW, _DIMENSION_STEP = 128, 64, 32
 _VARIANCE_KEPT_OF_VECTORS, _VARIANCE_KEPT_OF_CODES = 0.99, 0.95
 _PULL_TO_WHOLE = 0.7
 
@@ -50,8 +50,9 @@ class Sketch:
     def nearest(self, query: Columns, count: int, allowed: Mask) -> Rows:
         """The slides of up to `count` stand-ins. More than that many slides must be allowed."""
         point = np.hstack([_query_summary(query[column]) for column in self.columns]) @ self.projection + self.offset
-        each = len(self.vectors) // len(allowed)
-        rows = np.sort(self.vectors.nearest(_quantised(point), count, np.tile(allowed, each)) % len(allowed))
+        if len(self.vectors) == len(allowed):
+            return self.vectors.nearest(_quantised(point), count, allowed)
+        rows = np.sort(self.vectors.nearest(_quantised(point), count, np.tile(allowed, 2)) % len(allowed))
         return rows[np.diff(rows, prepend=-1) > 0]
 
 
@@ -64,7 +65,9 @@ def sketch_arrays(segment: Segment, scales: Mapping[int, float], fewest: int) ->
         members = np.flatnonzero(np.logical_and.reduce([segment.has(column) for column in space]))
         if len(members) < max(fewest, 1):
             continue
-        projection, offset = _fit(segment, space, members, scales)
+        # A search at several magnifications scans each one's own sketch too, only to rank its hits there.
+        most = _NARROW if len(medians) > len(space) == 1 and space[0] in medians else _WIDE
+        projection, offset = _fit(segment, space, members, scales, most)
         vectors = np.zeros((2 if space[0].startswith(CODES) else 1, len(segment), len(offset)), np.uint8)
         for rows in np.array_split(members, -(-len(members) // CHUNK_SLIDES)):
             vectors[:, rows] = _quantised(np.dstack(_parts(segment, space, rows)) @ projection + offset)
@@ -103,7 +106,9 @@ def _quantised(points: Vectors) -> Bytes:
     return points.clip(0, 255).round().astype(np.uint8)
 
 
-def _fit(segment: Segment, space: Sequence[str], members: Rows, scales: Mapping[int, float]) -> tuple[Vectors, Vectors]:
+def _fit(
+    segment: Segment, space: Sequence[str], members: Rows, scales: Mapping[int, float], most: int
+) -> tuple[Vectors, Vectors]:
     """The affine map from a slide's concatenated summaries to the range of a byte."""
     random = np.random.default_rng(0)
     parts = _parts(segment, space, np.sort(random.permutation(members)[:_SAMPLE_SLIDES]))
@@ -113,7 +118,7 @@ def _fit(segment: Segment, space: Sequence[str], members: Rows, scales: Mapping[
     mean = sample.mean(axis=0)
     sample = (sample - mean) * weights
     share = _VARIANCE_KEPT_OF_CODES if space[0].startswith(CODES) else _VARIANCE_KEPT_OF_VECTORS
-    axes = _principal_axes(sample, share, random)
+    axes = _principal_axes(sample, share, most, random)
     # A random rotation shares the variance out evenly, so that one step size suits every dimension.
     width = -(-axes.shape[1] // _DIMENSION_STEP) * _DIMENSION_STEP
     axes = axes @ np.linalg.qr(random.standard_normal((width, axes.shape[1]), np.float32))[0].T
@@ -122,13 +127,13 @@ def _fit(segment: Segment, space: Sequence[str], members: Rows, scales: Mapping[
     return projection, 128 - mean @ projection
 
 
-def _principal_axes(centred: Vectors, share: float, random: np.random.Generator) -> Vectors:
-    """As many leading axes as hold this share of the variance, within a limit, found by subspace iteration."""
-    basis = random.standard_normal((centred.shape[1], _MOST_DIMENSIONS + _DIMENSION_STEP), np.float32)
+def _principal_axes(centred: Vectors, share: float, most: int, random: np.random.Generator) -> Vectors:
+    """As many leading axes as hold this share of the variance, or else `most`, found by subspace iteration."""
+    basis = random.standard_normal((centred.shape[1], most + _DIMENSION_STEP), np.float32)
     for _ in range(3):
         basis = np.linalg.qr(centred.T @ (centred @ basis))[0].astype(np.float32)
     points = centred @ basis
     variances, axes = np.linalg.eigh(points.T @ points)
     needed = np.searchsorted(np.cumsum(variances[::-1]), share * np.square(centred).sum())
-    kept = min((int(needed) // _DIMENSION_STEP + 1) * _DIMENSION_STEP, _MOST_DIMENSIONS)
+    kept = min((int(needed) // _DIMENSION_STEP + 1) * _DIMENSION_STEP, most)
     return np.asarray(basis @ axes[:, ::-1][:, :kept])

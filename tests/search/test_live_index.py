@@ -1,0 +1,162 @@
+"""The index follows the database, through snapshots that it checks and shares."""
+
+import shutil
+import sqlite3
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+from threading import Event
+
+import pytest
+
+from parfocal.archive import live_index, snapshots
+from parfocal.archive.deletion import delete_slide
+from parfocal.archive.live_index import LiveIndex
+from parfocal.archive.queries.requests import SearchRequest
+from parfocal.archive.queries.search import search
+from parfocal.search import snapshot
+from parfocal.search.index import Index
+from tests.support.archives import add_bags, features_near, run_jobs
+from tests.support.servers import wait_until
+
+
+def add(archive, name, centre=1, **metadata):
+    return add_bags(archive, name, features_near(centre, sum(name.encode())), **metadata)
+
+
+def names_near(archive, slide_id, method="single"):
+    return {hit.slide.name for hit in search(archive, SearchRequest(slide_id=slide_id, method=method)).hits}
+
+
+def restart(archive):
+    archive.live_index = LiveIndex(archive.database, archive.settings.snapshots)
+
+
+def snapshot_file(archive):
+    (path,) = archive.settings.snapshots.glob(f"*/{snapshot.FILE_NAME}")
+    return path
+
+
+def stamps(archive):
+    with archive.live_index.reading() as (_, view):
+        return view.index.stamp["counter"], view.counter
+
+
+@pytest.fixture
+def query(archive):
+    """The id of a slide that has one other beside it, both in a snapshot."""
+    slide_id = add(archive, "query")
+    add(archive, "first", patient="MRN-0012345", accession="S24-99887")
+    assert names_near(archive, slide_id) == {"first"}
+    return slide_id
+
+
+def test_start_up_is_the_snapshot_and_the_changes_since(archive, query):
+    add(archive, "second")
+    restart(archive)
+    assert names_near(archive, query) == {"first", "second"}
+    in_snapshot, now = stamps(archive)
+    assert in_snapshot < now
+
+
+@pytest.mark.parametrize("harm", [lambda path: shutil.rmtree(path.parents[1]), lambda path: path.write_bytes(b"PK")])
+def test_a_missing_or_damaged_snapshot_is_rebuilt(archive, query, harm):
+    path = snapshot_file(archive)
+    restart(archive)
+    harm(path)
+    assert names_near(archive, query) == {"first"}
+    assert len(Index.open(path.parent)) == 2
+
+
+@pytest.mark.parametrize("later_slides", [0, 1, 2])
+def test_a_snapshot_from_another_history_is_not_trusted(open_archive, tmp_path, later_slides):
+    archive = open_archive()
+    query = add(archive, "query")
+    with (
+        closing(sqlite3.connect(archive.settings.home / "parfocal.db")) as live,
+        closing(sqlite3.connect(":memory:")) as copy,
+    ):
+        live.backup(copy)
+        add(archive, "lost", site="Lung")
+        assert names_near(archive, query) == {"lost"}
+        copy.backup(live)
+    for number in range(later_slides):
+        add(archive, f"later {number}", site="Skin")
+    restart(archive)
+    found = search(archive, SearchRequest(slide_id=query, filters={"site": ["Skin"]}))
+    assert len(found.hits) == later_slides
+
+
+def test_search_works_where_no_snapshot_can_be_written(archive, query, tmp_path):
+    (tmp_path / "a file").touch()
+    archive.live_index = LiveIndex(archive.database, tmp_path / "a file")
+    assert names_near(archive, query) == {"first"}
+
+
+def test_a_snapshot_names_no_patient(archive, query):
+    data = snapshot_file(archive).read_bytes()
+    assert b"MRN-0012345" not in data
+    assert b"S24-99887" not in data
+    assert len(search(archive, SearchRequest(slide_id=query, filters={"patient": ["MRN-0012345"]})).hits) == 1
+
+
+def test_a_refit_leaves_one_snapshot_which_its_worker_wrote(archive, query):
+    old = snapshot_file(archive)
+    run_jobs(archive)
+    (new,) = set(archive.settings.snapshots.glob("*/*.snapshot")) - {old}
+    written = new.stat().st_ino
+    assert names_near(archive, query, "multi") == {"first"}
+    assert snapshot_file(archive).stat().st_ino == written
+
+
+def test_processes_share_a_compacted_snapshot(archive, query, open_archive, database_url, monkeypatch):
+    other = open_archive(database_url=database_url)
+    assert names_near(other, query) == {"first"}
+    add(archive, "second")
+    monkeypatch.setattr(Index, "wants_compaction", True)
+    archive.live_index.tidy()
+    written = snapshot_file(archive).stat().st_ino
+    other.live_index.tidy()
+    assert snapshot_file(archive).stat().st_ino == written
+    assert len({*stamps(archive), *stamps(other)}) == 1
+    assert names_near(other, query) == {"first", "second"}
+
+
+def test_a_long_backlog_is_built_afresh_instead_of_held_in_memory(archive, query, monkeypatch):
+    monkeypatch.setattr(snapshots, "_FEWEST_TO_REBUILD", 1)
+    add(archive, "second"), add(archive, "third")
+    assert len(set(stamps(archive))) == 1
+
+
+def test_a_server_writes_the_snapshot_again_after_a_deletion(archive, query, monkeypatch):
+    monkeypatch.setattr(live_index, "ERASE_SECONDS", 0)
+    folder = snapshot_file(archive).parent
+    delete_slide(archive, query)
+    with archive.live_index.maintained():
+        wait_until(lambda: len(Index.open(folder) or ()) == 1, what="the snapshot")
+
+
+def test_sixteen_clients_never_see_a_deleted_slide(archive, query, monkeypatch):
+    monkeypatch.setattr(Index, "wants_compaction", True)
+    deleted, done = set(), Event()
+
+    def ask(method):
+        while not done.wait(0.1):
+            gone = set(deleted)
+            found = search(archive, SearchRequest(slide_id=query, method=method))
+            assert "first" in (names := {hit.slide.name for hit in found.hits})
+            assert not names & gone
+            assert found.voters == (len(names) - 1) * (3 if method == "multi" else 1)
+
+    with ThreadPoolExecutor(16) as clients:
+        asking = [clients.submit(ask, method) for method in 8 * ["single", "multi"]]
+        try:
+            for name in "abcdef":
+                slide_id = add(archive, name, diagnosis="KIRC")
+                assert name in names_near(archive, query)
+                archive.live_index.tidy()
+                delete_slide(archive, slide_id)
+                deleted.add(name)
+        finally:
+            done.set()
+        for each in asking:
+            each.result()
