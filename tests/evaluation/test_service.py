@@ -173,6 +173,16 @@ def test_an_evaluation_runs_as_a_job_and_gives_a_self_contained_report(archive):
     assert viewer.get("/evaluations/unknown").json()["code"] == "evaluation_not_found"
 
 
+def test_an_evaluation_goes_with_the_last_slide_of_a_label_that_it_shows(archive):
+    slides, client = stained(12), client_for(archive)
+    ids = settled(archive, [(replace(slides[0][0], diagnosis='Tumour of "Zoë" 5%'), slides[0][1]), *slides[1:]])
+    client.post("/evaluations", json={"method": "single"})
+    run_jobs(archive)
+    for slide_id, kept in [(ids[1], 1), (ids[0], 0)]:
+        client.delete(f"/slides/{slide_id}").raise_for_status()
+        assert len(client.get("/evaluations").json()["items"]) == kept
+
+
 def test_the_command(open_archive, tmp_path, monkeypatch):
     archive = open_archive()
     monkeypatch.setattr("parfocal.cli.evaluation.open_archive", lambda: archive)

@@ -13,6 +13,7 @@ from parfocal.db.base import now
 from parfocal.db.tables.jobs import Job
 from parfocal.db.tables.slides import Slide
 from parfocal.jobs.queue import Priority
+from parfocal.search.columns import label_id
 
 _FEWEST_CHANGES = 10
 _SHARE_CHANGED = 0.25
@@ -20,11 +21,15 @@ _REST_AFTER_FAILURE = timedelta(days=1)
 
 
 def census_of(session: Session) -> dict[str, int]:
-    """Ready slides by final diagnosis, and by whether they can be cross-validated, which needs their patient."""
+    """Ready slides by final diagnosis, and by whether they can be cross-validated, which needs their patient.
+
+    The keys are digests, because a free-text diagnosis may name a patient who is later deleted.
+    """
     identified = (Slide.patient.is_not(None) | Slide.accession.is_not(None)).label("identified")
     counts = select(Slide.diagnosis, identified, func.count()).group_by(Slide.diagnosis, identified)
     final = Slide.status == "ready", Slide.diagnosis.is_not(None), ~Slide.diagnosis_preliminary
-    return {f"{diagnosis}\t{bool(known)}": count for diagnosis, known, count in session.execute(counts.where(*final))}
+    rows = session.execute(counts.where(*final))
+    return {f"{label_id(diagnosis):x} {bool(known)}": count for diagnosis, known, count in rows}
 
 
 def refit_if_drifted(archive: Archive) -> None:

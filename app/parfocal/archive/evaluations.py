@@ -1,10 +1,12 @@
 """Asking for evaluations, keeping them, and showing what searches are now advised to do."""
 
+from collections.abc import Iterable
 from datetime import datetime
 from typing import Self
 
 from pydantic import BaseModel, Field
-from sqlalchemy import select
+from pydantic_core import to_json
+from sqlalchemy import delete, select
 from sqlalchemy.orm import Session
 
 from parfocal.archive.generations import Generation, active_generation, load_generation
@@ -59,6 +61,13 @@ def evaluation_json(session: Session, evaluation_id: str) -> str:
     if (document := session.scalar(select(EvaluationRow.document).where(EvaluationRow.id == evaluation_id))) is None:
         raise NotFound("evaluation_not_found", "No evaluation has this id. GET /evaluations lists them.")
     return document
+
+
+def forget_labels(session: Session, spellings: Iterable[str]) -> None:
+    """Drop the evaluations that show a label which no slide has any more: free text may name a deleted patient."""
+    for spelling in spellings:
+        shown = EvaluationRow.document.contains(to_json(spelling).decode(), autoescape=True)
+        session.execute(delete(EvaluationRow).where(shown))
 
 
 def current_advice(session: Session) -> AdviceView:
