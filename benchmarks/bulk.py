@@ -64,7 +64,7 @@ def measure(database: str, inputs: Path, files: int, all_match: bool) -> Iterato
         ]
 
     def load() -> int:
-        return load_sheet(archive, read_sheet(inputs / "sheet.csv", Options(), 2 * files)).slides_changed
+        return load_sheet(archive, read_sheet(inputs / "sheet.csv", Options(), archive.settings)).slides_changed
 
     with empty_archive(database) as archive:
         yield timed(f"Register {files:,} files", 120, lambda: scan(archive, inputs / "share").counts.new)

@@ -39,7 +39,7 @@ def put_stubs(folder, *names):
 
 def load(archive, text, scope=WHOLE_ARCHIVE, options=None, **how):
     path = put(archive.settings.scratch, "sheet.csv", text)
-    return load_sheet(archive, read_sheet(path, options or Options(), 1000), scope, **how)
+    return load_sheet(archive, read_sheet(path, options or Options(), archive.settings), scope, **how)
 
 
 def slides(archive):

@@ -9,8 +9,10 @@ from hypothesis import strategies as st
 
 from parfocal.archive.sheets.reading import Options, read_sheet
 from parfocal.errors import ParfocalError
+from parfocal.settings import Settings
 from tests.bulk.shares import put
 
+LIMITS = Settings(max_sheet_rows=1000, max_sheet_bytes=50_000)
 HEADINGS = ["slide", "patient", "site", "diagnosis", "mpp"]
 ROWS = [
     ["A1.svs", "007", "Kidney", "Carcinoma, NOS", "0.25"],
@@ -27,7 +29,7 @@ MEANING = {
 @pytest.fixture(scope="module")
 def read(tmp_path_factory):
     folder = tmp_path_factory.mktemp("sheets")
-    return lambda content, **options: read_sheet(put(folder, "sheet", content), Options(**options), 1000)
+    return lambda content, **options: read_sheet(put(folder, "sheet", content), Options(**options), LIMITS)
 
 
 def meaning(sheet):
@@ -96,6 +98,7 @@ def test_any_bytes_are_read_or_refused_with_a_message(read, tail, head):
         ("slide,patient\nA1,1.23457E+11", "Row 2: Excel has turned the patient"),
         (workbook([["slide", "accession"], ["A1", datetime.date(2024, 1, 1)]]), "Row 2: Excel has turned"),
         (workbook([["slide", "site"]], lambda sheet: sheet.cell(1_000_000, 99, "x")), "reaches to cell CU1000000"),
+        (workbook([["slide", "site"], ["A1", "x" * 30_000], ["A2", "y" * 30_000]]), "more than 50,000 bytes"),
         ("Title\n\nslide,site\nA1.svs,Lung\nA2,Lung\nA1,Skin", "Rows 4, 6 conflict"),
         ("slide,site\n" + "A1,Lung\n" * 1001, "more than 1,000 rows"),
     ],
@@ -147,7 +150,7 @@ def test_free_text_is_pointed_out_and_mapped_to_labels(read, tmp_path):
 
 def test_public_sheets(test_data):
     def public(name, *columns):
-        sheet = read_sheet(test_data / "sheets" / name, Options(columns), 10_000)
+        sheet = read_sheet(test_data / "sheets" / name, Options(columns), Settings())
         assert not sheet.faults
         return sheet
 

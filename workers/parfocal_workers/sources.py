@@ -61,7 +61,7 @@ class Source:
                 raise InterruptedError
 
         try:
-            digest.set_result(fingerprint(self.file))
+            digest.set_result(fingerprint(self.file, on_progress))
         except Exception as error:
             digest.set_exception(error)
 

@@ -93,7 +93,7 @@ class Moves:
         # The same name, size and time spare reading the file. Anything less is checked wherever it can be.
         if len(found) != 1 and self._vanished.get((file.size_bytes,)):
             with suppress(OSError):
-                found = self._vanished.get((fingerprint(file),), {})
+                found = self._vanished.get((fingerprint(file, self._on_progress),), {})
         found = found or self._vanished.get(stamp, {})
         if len(found) != 1:
             return None

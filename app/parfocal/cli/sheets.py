@@ -68,7 +68,7 @@ def metadata(
     from parfocal.cli.waiting import wait_for_rescaled
 
     archive = open_archive()
-    read = read_sheet(sheet, Options(columns or (), keep or (), labels, worksheet), archive.settings.max_sheet_rows)
+    read = read_sheet(sheet, Options(columns or (), keep or (), labels, worksheet), archive.settings)
     if not (skip_bad_rows or dry_run):
         read.refuse_faults()
     with wait_for_rescaled(archive):

@@ -77,7 +77,7 @@ _SHEET_BODY = {"required": True, "content": {"multipart/form-data": {"schema": S
 @router.post("/sheets", openapi_extra={"requestBody": _SHEET_BODY})
 async def load_sheet(_: Integration, archive: OpenArchive, request: Request) -> loading.Report:
     """Load a metadata sheet, whole or not at all."""
-    allow_body(request, "max_image_bytes")
+    allow_body(request, "max_sheet_bytes")
     async with request.form(max_files=2) as form:
         files = {name: part for name in ("file", "labels") if isinstance(part := form.get(name), UploadFile)}
         if "file" not in files:
@@ -95,7 +95,7 @@ def _load_sheet(archive: Archive, files: dict[str, UploadFile], asked: SheetOpti
             with paths[name].open("wb") as target:
                 shutil.copyfileobj(part.file, target)
         options = reading.Options(asked.column, asked.keep, paths.get("labels"), asked.worksheet)
-        sheet = reading.read_sheet(paths["file"], options, archive.settings.max_sheet_rows)
+        sheet = reading.read_sheet(paths["file"], options, archive.settings)
     if not (asked.skip_bad_rows or asked.dry_run):
         sheet.refuse_faults()
     return loading.load_sheet(archive, sheet, dry_run=asked.dry_run, overwrite=asked.overwrite)

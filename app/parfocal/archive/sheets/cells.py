@@ -15,7 +15,6 @@ from typing import Any
 
 from parfocal.errors import InvalidInput, TooLarge
 
-MAX_SHEET_BYTES = 1024**3
 MAX_WORKSHEET_CELLS = 40_000_000
 
 _SEPARATORS = ",;\t|"
@@ -41,9 +40,9 @@ class Grid:
     worksheet: str | None = None
 
 
-def grids(path: Path) -> list[Grid]:
-    if path.stat().st_size > MAX_SHEET_BYTES:
-        raise _too_large()
+def grids(path: Path, max_bytes: int) -> list[Grid]:
+    if path.stat().st_size > max_bytes:
+        raise _too_large(max_bytes)
     try:
         data = path.read_bytes()
     except OSError as error:
@@ -51,7 +50,7 @@ def grids(path: Path) -> list[Grid]:
             "bad_sheet", f"The sheet cannot be read ({error.strerror}). Check its permissions."
         ) from None
     if data.startswith(_WORKBOOK_SIGNATURES):
-        return _worksheets(data)
+        return _worksheets(data, max_bytes)
     try:
         text = data.decode("utf-8-sig")
     except UnicodeDecodeError:
@@ -88,7 +87,7 @@ def _split(text: str, separator: str) -> Rows:
         ) from None
 
 
-def _worksheets(data: bytes) -> list[Grid]:
+def _worksheets(data: bytes, max_bytes: int) -> list[Grid]:
     from python_calamine import CalamineError, CalamineWorkbook, MergedCellsNotSupported, SheetVisibleEnum
 
     def worksheet(name: str) -> Any:
@@ -100,7 +99,7 @@ def _worksheets(data: bytes) -> list[Grid]:
         padded = False
         if data.startswith(b"PK"):
             with zipfile.ZipFile(io.BytesIO(data)) as package:
-                _check_size(package)
+                _check_size(package, max_bytes)
                 padded = "xl/styles.xml" in package.namelist() and bool(
                     _PADDING_FORMAT.search(package.read("xl/styles.xml"))
                 )
@@ -113,9 +112,9 @@ def _worksheets(data: bytes) -> list[Grid]:
     return [Grid(partial(_shown, sheet, data if padded else None), sheet.name) for sheet in sheets if sheet.start]
 
 
-def _check_size(package: zipfile.ZipFile) -> None:
-    if sum(member.file_size for member in package.infolist()) > MAX_SHEET_BYTES:
-        raise _too_large()
+def _check_size(package: zipfile.ZipFile, max_bytes: int) -> None:
+    if sum(member.file_size for member in package.infolist()) > max_bytes:
+        raise _too_large(max_bytes)
     for name in package.namelist():
         with package.open(name) as member:
             last = _LAST_CELL.search(member.read(4096))
@@ -167,5 +166,8 @@ def _as_text(value: object) -> str:
     return "" if value is None else str(value)
 
 
-def _too_large() -> TooLarge:
-    return TooLarge("sheet_too_large", f"The sheet holds more than {MAX_SHEET_BYTES:,} bytes. Split it into several.")
+def _too_large(max_bytes: int) -> TooLarge:
+    return TooLarge(
+        "sheet_too_large",
+        f"The sheet holds more than {max_bytes:,} bytes. Split it, or raise PARFOCAL_MAX_SHEET_BYTES.",
+    )

@@ -45,9 +45,7 @@ def read_sheets(
     sheets = []
     for path, scope in scopes.items():
         try:
-            sheet = read_sheet(
-                path, options if options and named in (None, path) else Options(), settings.max_sheet_rows
-            )
+            sheet = read_sheet(path, options if options and named in (None, path) else Options(), settings)
             if not skip_bad_rows:
                 sheet.refuse_faults()
         except ParfocalError as error:

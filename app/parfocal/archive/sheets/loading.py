@@ -1,15 +1,18 @@
 """Loading a sheet into the archive in one transaction, and reporting what became of its rows."""
 
+import gc
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 from pydantic import BaseModel, Field
 from sqlalchemy import Row, insert, select, update
-from sqlalchemy.orm import Session
+from sqlalchemy.orm import Session, load_only
 
 from parfocal.archive.cases import apply_cases
 from parfocal.archive.handle import Archive
+from parfocal.archive.metadata import IDENTIFIERS, LABELS
 from parfocal.archive.sheets.columns import KEPT
 from parfocal.archive.sheets.matching import described_elsewhere, places_of
 from parfocal.archive.sheets.names import ANCHOR, Match, Scope, match
@@ -26,6 +29,12 @@ from parfocal.db.tables.slides import Slide
 WHOLE_ARCHIVE = Scope()
 
 _MOST_SHOWN = 20
+_OBJECTS_PER_COLLECTION = 100_000
+_NEEDED = (
+    *("name", "status", "relative_path", "duplicate_of_key", "patches", "stated_mpp", "attributes", "sources"),
+    *("unconfirmed", "diagnosis_inherited", "diagnosis_preliminary", *IDENTIFIERS, *LABELS),
+)
+"""A slide's other columns are fetched only if they are asked for."""
 _STORED = select(
     *(getattr(SheetRow, name) for name in ("id", "key", "detail", "scope_id", "slide_key", "settled", "stated"))
 )
@@ -68,12 +77,24 @@ def load_sheet(
     before_scan: bool = False,
 ) -> Report:
     """`before_scan` says that the scope's own slides are yet to come, so that no slide elsewhere is taken for one."""
-    with archive.write() as session:
+    with _fewer_collections(), archive.write() as session:
         report = _Loading(session, sheet, scope, overwrite, before_scan).run()
         if dry_run:
             report.applied = False
             session.rollback()
     return report
+
+
+@contextmanager
+def _fewer_collections() -> Iterator[None]:
+    """The garbage collector would spend a fifth of the time looking through rows that are all still in use."""
+    thresholds = gc.get_threshold()
+    gc.set_threshold(_OBJECTS_PER_COLLECTION)
+    try:
+        yield
+    finally:
+        if thresholds[0] != _OBJECTS_PER_COLLECTION:  # Else another load is under way, and will put it back.
+            gc.set_threshold(*thresholds)
 
 
 class _Loading:
@@ -199,8 +220,9 @@ class _Loading:
 
     def _refresh_slides(self) -> None:
         report, counts = self._report, Counter(self._report.changes)
+        lean = select(Slide).options(load_only(*(getattr(Slide, name) for name in _NEEDED)))
         for keys in batched(self._entry_of):
-            found = slides_by_key(self._session, keys)
+            found = {slide.key: slide for slide in self._session.scalars(lean.where(Slide.key.in_(keys)))}
             originals = {slide.duplicate_of_key for slide in found.values() if slide.duplicate_of_key} - found.keys()
             slides = [*(found[key] for key in keys), *slides_by_key(self._session, originals).values()]
             changes = refresh(self._session, slides, self._news)

@@ -14,6 +14,7 @@ from parfocal.archive.sheets.names import ANCHOR, keys_of, path_key, written_pat
 from parfocal.archive.sheets.values import BadCell, cell_value, check_length, same
 from parfocal.db.tables.sheets import KeyField
 from parfocal.errors import InvalidInput, TooLarge
+from parfocal.settings import Settings
 
 _FOOTERS = frozenset({"total", "totals", "grand total", "subtotal", "sum"})
 _FAULTS_SHOWN = 20
@@ -73,9 +74,11 @@ class Sheet:
             raise InvalidInput("bad_rows", "\n".join([*messages, *more, remedy]))
 
 
-def read_sheet(path: Path, options: Options, max_rows: int) -> Sheet:
+def read_sheet(path: Path, options: Options, limits: Settings) -> Sheet:
     chosen = parse_columns(options.columns)
-    layout = find_layout(grids(path), chosen, [tidy(each) or "" for each in options.keep], options.worksheet)
+    layout = find_layout(
+        grids(path, limits.max_sheet_bytes), chosen, [tidy(each) or "" for each in options.keep], options.worksheet
+    )
     notes = []
     if "site" not in chosen and _site_is_a_hospital_code(layout):
         del layout.columns["site"]
@@ -85,8 +88,8 @@ def read_sheet(path: Path, options: Options, max_rows: int) -> Sheet:
         )
     columns = {name: layout.headings[index] for name, index in layout.columns.items()}
     sheet = Sheet(columns, [each for each in layout.headings if each and each not in columns.values()], notes=notes)
-    labels = _read_labels(options.labels) if options.labels else {}
-    sheet.entries = _merged(list(_entries(layout, labels, max_rows, sheet)), sheet.faults)
+    labels = _read_labels(options.labels, limits.max_sheet_bytes) if options.labels else {}
+    sheet.entries = _merged(list(_entries(layout, labels, limits.max_sheet_rows, sheet)), sheet.faults)
     _anchor(sheet.entries)
     sheet.faults.sort(key=lambda fault: fault.numbers)
     _note_free_text(sheet, set(labels.values()))
@@ -210,7 +213,7 @@ def _site_is_a_hospital_code(layout: Layout) -> bool:
     return coded > len(rows) / 2
 
 
-def _read_labels(path: Path) -> dict[str, str]:
+def _read_labels(path: Path, max_bytes: int) -> dict[str, str]:
     """Two columns: a diagnosis as it is written, and its label."""
 
     def pairs(rows: Iterator[tuple[int, list[str]]]) -> list[tuple[int, str, str]]:
@@ -218,7 +221,7 @@ def _read_labels(path: Path) -> dict[str, str]:
         return [(number, texts[0], texts[1]) for number, texts in filled if len(texts) == 2]
 
     readings = []
-    for grid in grids(path):
+    for grid in grids(path, max_bytes):
         try:
             readings.append(pairs(grid.rows()))
         except InvalidInput:
