@@ -40,7 +40,7 @@ def site(tmp_path_factory, recipe):
             for name, (seed, kind, metadata) in SLIDES.items()
         }
         with archive.write() as session:
-            keys = {role: create_key(session, f"Dr {role}", role) for role in ("admin", "viewer")}
+            keys = {role: create_key(session, f"{role} key", role) for role in ("admin", "viewer")}
         with working(archive, "interactive"), working(archive, "bulk"), serving(archive) as url, chromium() as browser:
             yield SimpleNamespace(archive=archive, client=client, ids=ids, keys=keys, url=url, browser=browser)
 
@@ -96,7 +96,7 @@ def test_signing_in_returns_to_the_page_asked_for_and_to_no_other_site(site):
         assert (cookie["httpOnly"], cookie["sameSite"]) == (True, "Lax")
         assert page.request.post("/api/v1/search", data={"slide_id": site.ids["query"]}).json()["code"] == "csrf"
 
-        page.get_by_text("Dr viewer").click()
+        page.get_by_text("viewer key").click()
         press(page, "Sign out")
         page.wait_for_url("**/sign-in")
         assert page.request.get(f"/api/v1/slides/{site.ids['query']}/thumbnail").status == 401
@@ -250,7 +250,7 @@ def test_an_upload_is_followed_and_its_missing_scale_is_typed_in_place(site, pag
 
 def test_the_rest_reference_calls_the_service_with_the_session(page):
     page.goto("/docs")
-    page.get_by_placeholder("Filter by tag").fill("Exports")
+    page.wait_for_load_state("networkidle")
     operation = page.locator("#operations-Exports-export_hits")
     operation.locator(".opblock-summary-control").click()
     press(operation, "Try it out")

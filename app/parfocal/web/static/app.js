@@ -56,7 +56,11 @@ function drawHeader() {
 }
 
 function drawFooter() {
-  const training = { true: "trained on pathology", false: "not trained on pathology", null: "training unknown" };
+  const training = {
+    true: "trained on pathology",
+    false: "not trained on pathology",
+    null: "not known to be trained on pathology",
+  };
   fill(
     footer,
     h("span", "For research and decision support, not for diagnosis."),

@@ -34,7 +34,7 @@ export function slideCard(slide) {
   return h(
     "a.slide-card",
     { href: `/slides/${slide.id}`, dataset: { key: slide.id } },
-    thumbnail(slide),
+    slide.origin !== "import" && thumbnail(slide),
     slide.status !== "ready" && statusBadge(slide.status),
     h("strong.clip", { title: slide.name }, slide.name),
     diagnosis(slide),

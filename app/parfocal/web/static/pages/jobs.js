@@ -32,7 +32,7 @@ function section(draw) {
 function headline({ paused, queued, running, slides_left: left, slides_done: done }) {
   if (paused) return `Paused, with ${counted(queued, "job")} waiting`;
   if (left) return `Indexing: ${number(done)} of ${counted(done + left, "slide")} done`;
-  return queued + running ? `${counted(queued + running, "job")} to finish` : "All work is done";
+  return queued + running ? `${counted(queued + running, "job")} to finish` : "Nothing is waiting";
 }
 
 export default async function (main) {

@@ -92,13 +92,14 @@ export default async function (main) {
   setTitle(slide.name);
   if (!isSearchable(slide)) return showUnindexed(main, slide);
 
-  const [stage, panel] = [h("div.stage"), new SearchPanel()];
+  const [stage, panel] = [h("div.stage", loading()), new SearchPanel()];
   const notes = [
     slide.error && h("div.spread", notice(slide.error.message), h("div.row", fixes(slide, null, reload))),
+    slide.origin === "import" && notice("Only this slide's features were imported, so it has no image.", "info"),
     (slide.quality.notes ?? []).map((text) => notice(text, "info")),
   ];
   fill(main, h("div.workbench", h("section.scope", slideBar(slide), h("div.notes", notes), stage), panel.node));
-  fill(stage, hasPixels(slide) ? loading() : empty("No image to show", "Only this slide's features were imported."));
+  main.firstChild.classList.toggle("without-pixels", !hasPixels(slide));
   const opening = hasPixels(slide)
     ? showViewer(stage, slide).catch((error) => void fill(stage, failure(error, reload)))
     : null;

@@ -43,7 +43,7 @@ export function slideBar(slide, title = h("h1.clip", { title: slide.name }, slid
     "div.slide-bar",
     title,
     diagnosis(slide),
-    h("span.clip.muted.grow", { title: particulars }, particulars),
+    h("span.clip.muted.particulars", { title: particulars }, particulars),
     button("Details", () => showDetails(slide), ".quiet"),
   );
 }

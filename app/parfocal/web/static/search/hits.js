@@ -47,9 +47,9 @@ function hitCard(query, reply, hit, place, ticking) {
         tick && h("input", tick),
       ),
       h(
-        "div.clip.muted",
-        h("a", { href: `/slides/${slide.id}`, title: slide.name }, slide.name),
-        slide.site && ` · ${joined(slide.site, slide.stain)}`,
+        "div.spread.muted",
+        h("a.clip", { href: `/slides/${slide.id}`, title: slide.name }, slide.name),
+        h("span.clip.site", joined(slide.site, slide.stain)),
       ),
       h(
         "div.row.ranks",

@@ -9,7 +9,7 @@ import { boxText, navigate, params, parseBox } from "../lib/url.js";
 const FIELDS = ["site", "diagnosis", "stain", "preparation"];
 const LIKE_THE_QUERY = ["stain", "preparation"];
 const METHODS = { single: "Overall appearance", multi: "Patch by patch", learned: "Learned from diagnoses" };
-const EXCLUSIONS = { patient: "This patient", institution: "This institution", slide: "Only this slide" };
+const EXCLUSIONS = { patient: "This patient", institution: "Institution", slide: "This slide" };
 
 /** Until the address says otherwise, with `any`, a slide is compared with those stained and prepared like it. */
 function filterValues(field, slide) {
