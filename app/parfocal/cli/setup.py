@@ -10,7 +10,8 @@ from parfocal.errors import InvalidInput
 
 commands = typer.Typer()
 
-_DEMO_PATIENTS_PER_KIND = 3
+_DEMO_PATIENTS_PER_KIND = 7
+"""Enough for a slide's own kind to win the vote of ten hits."""
 _DEMO_SIZE_PX = (2880, 2160)
 
 
@@ -24,7 +25,7 @@ def demo(folder: Annotated[Path, typer.Argument(file_okay=False, help="Where to 
     folder.mkdir(parents=True, exist_ok=True)
     say("Drawing synthetic slides. They show no real tissue.")
     rows = ["slide,patient,site,diagnosis,stain"]
-    for number, kind in enumerate(KINDS * _DEMO_PATIENTS_PER_KIND, 1):
+    for number, kind in enumerate(KINDS[::4] * _DEMO_PATIENTS_PER_KIND, 1):
         slide = write_synthetic_slide(folder / f"synthetic-{number:02}.svs", number, kind, _DEMO_SIZE_PX)
         rows.append(f"{slide.name},SYNTHETIC-{number:02},Synthetic,Synthetic {kind},H&E")
     (folder / "metadata.csv").write_text("\n".join(rows) + "\n", encoding="utf-8")
