@@ -33,7 +33,7 @@ def operations(client):
 
 def test_the_curl_and_python_examples_run(tmp_path, test_data, recipe):
     shutil.copy(test_data / "formats/CMU-1-Small-Region.svs", tmp_path / "slide.svs")
-    shutil.copy(test_data / "formats/tcga-cr-7395-01a-01-ts1.svs", tmp_path / "large.svs")
+    shutil.copy(test_data / "formats/OS-1-detail.ome.tif", tmp_path / "large.tif")
     (tmp_path / "examples.py").write_text("\n".join(examples("api.md", "python")))
     script = "\n".join([*examples("api.md", "sh"), "echo; python examples.py"])
     with Deployment(tmp_path / "home", recipe=recipe) as parfocal:
@@ -47,7 +47,7 @@ def test_the_curl_and_python_examples_run(tmp_path, test_data, recipe):
         '"hits":[]',
         "hit: slide.svs Oncocytoma",
         "vote: Oncocytoma 1",
-        "page: large.svs\npage: slide.svs",
+        "page: large.tif\npage: slide.svs",
     ]
     assert [each for each in [*printed, "problem: 404 slide_not_found"] if each not in done.stdout] == []
 

@@ -131,4 +131,4 @@ def _follow_merges(session: Session, slides: Sequence[Slide]) -> None:
 
 
 def _source(slide: Slide, field: str) -> Source | None:
-    return cast(Source | None, (slide.sources or {}).get(field))
+    return cast("Source | None", (slide.sources or {}).get(field))
