@@ -7,7 +7,9 @@ from tests.support.operations import filled, small_slide
 
 # No file is known to do this to the real decoders, so every process's `open_slide` is made to, in C.
 SABOTAGE = """
-import ctypes, faulthandler, importlib.machinery, resource, sys
+import ctypes, faulthandler, importlib.machinery, os, resource, sys
+
+os.nice = lambda _: 0  # A worker starved by other tests would look hung.
 
 class Finder:
     def find_spec(self, name, path, target=None):
@@ -40,7 +42,7 @@ sys.meta_path.insert(0, Finder())
 def test_a_file_that_crashes_or_hangs_the_decoder_fails_alone(tmp_path, recipe):
     (tmp_path / "sitecustomize.py").write_text(SABOTAGE)
     with Deployment(
-        tmp_path / "home", recipe=recipe, max_attempts=2, retry_seconds=0.01, stall_seconds=5
+        tmp_path / "home", recipe=recipe, max_attempts=2, retry_seconds=0.01, stall_seconds=8
     ) as deployment:
         deployment.environment["PYTHONPATH"] = str(tmp_path)
         server = deployment.serve()

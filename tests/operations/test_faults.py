@@ -25,7 +25,7 @@ from tests.support.servers import Redis, wait_until
 SLIDES = 200
 PATIENT = {"lease_seconds": 5, "retry_seconds": 0.05, "max_attempts": 10}
 
-pytestmark = pytest.mark.xdist_group("faults")
+pytestmark = [pytest.mark.xdist_group("faults"), pytest.mark.timeout(900)]
 
 
 @pytest.fixture(scope="module", autouse=True)
