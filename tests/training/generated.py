@@ -2,36 +2,39 @@
 
 from itertools import product
 
+import cv2
 import numpy as np
 
 from parfocal.archive.intake import add_reference
 from parfocal.archive.metadata import Metadata
-from parfocal.slides.synthetic import synthetic_image, write_svs
+from parfocal.slides.synthetic import write_svs
 from tests.support.archives import run_jobs
 
 CLASSES = [f"{texture} {architecture}" for texture, architecture in product(("ribbed", "plain"), ("islands", "mass"))]
-SIDE_PX = 1792
-_BLOCK_PX = 448
+PATCH_PX = 64
+_BLOCK_PX, _SIDE_PX = 2 * PATCH_PX, 8 * PATCH_PX
+_HAEMATOXYLIN, _EOSIN = (110, 65, 160), (222, 140, 195)
 
 
 def write_slides(folder, per_class):
     """The ribs, 2 um apart, average out at 5x. Any 10x or 20x tile is all dark or all light, and a quarter of them
     are dark in every slide: only a 5x tile shows whether the dark blocks lie apart or together."""
     folder.mkdir()
-    tissue = synthetic_image(0, "small-cell nests", 1400)[252:-252, 252:-252]
-    ribs = np.tile([1.25, 1.25, 0.75, 0.75], SIDE_PX // 4).astype(np.float32)
+    ribs = np.tile([1.4, 1.4, 0.6, 0.6], _SIDE_PX // 4).astype(np.float32)
     for number, name in enumerate(CLASSES * per_class):
         random = np.random.default_rng(number)
-        pixels = np.roll(np.tile(np.rot90(tissue, random.integers(4)), (2, 2, 1)), random.integers(896, size=2), (0, 1))
+        nuclei = cv2.GaussianBlur(random.normal(size=(_SIDE_PX, _SIDE_PX)), (0, 0), 2.5) > 0.09
+        pixels = np.where(nuclei[..., None], _HAEMATOXYLIN, _EOSIN)
         one_of_four = [random.permutation([1, 0, 0, 0]).reshape(2, 2) for _ in range(4)]
         dark = (
             np.block([one_of_four[:2], one_of_four[2:]])
             if "islands" in name
             else np.kron(one_of_four[0], np.ones((2, 2)))
         )
-        shade = np.kron((0.8 - 0.35 * dark).astype(np.float32), np.ones((_BLOCK_PX, _BLOCK_PX), np.float32))
-        shade *= random.uniform(0.98, 1.02) * (ribs if "ribbed" in name else 1)
-        write_svs(folder / f"{number:03} {name}.svs", (pixels * shade[..., None]).clip(0, 255).astype(np.uint8), 0.5)
+        stain = np.kron((0.7 + 0.5 * dark).astype(np.float32), np.ones((_BLOCK_PX, _BLOCK_PX), np.float32))
+        stain *= random.uniform(0.98, 1.02) * (ribs if "ribbed" in name else 1)
+        light = (pixels / np.float32(255)) ** stain[..., None]
+        write_svs(folder / f"{number:03} {name}.svs", (255 * light).astype(np.uint8), 0.5)
 
 
 def index(archive, paths):

@@ -7,7 +7,7 @@ from parfocal.archive.handle import Archive
 from parfocal.settings import Settings
 from tests.support.archives import client_for
 from tests.support.encoders import tiny_recipe
-from tests.training.generated import index, trained, write_slides
+from tests.training.generated import PATCH_PX, index, trained, write_slides
 
 MARGIN = 0.2
 
@@ -16,7 +16,7 @@ MARGIN = 0.2
 def indexed(tmp_path_factory):
     folder = tmp_path_factory.mktemp("scales")
     write_slides(folder / "slides", per_class=12)
-    recipe = tiny_recipe(folder, budget={20: 16, 10: 16, 5: 4})
+    recipe = tiny_recipe(folder, patch_px=PATCH_PX, budget={20: 16, 10: 16, 5: 4})
     with Archive(Settings(home=folder / "home", recipe=recipe, archive_roots=[folder])) as archive:
         yield archive, client_for(archive), index(archive, sorted((folder / "slides").iterdir()))
 

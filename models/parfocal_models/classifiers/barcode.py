@@ -16,7 +16,8 @@ from parfocal_models.training.splits import median_frequency_weights
 
 CLUSTERS = 150
 _CODEBOOK_ROWS = 50_000
-_TILES_PER_CLUSTER = 40
+_MOST_DIMENSIONS = 256
+_TILES_PER_CLUSTER = 15
 """A small training set gets fewer clusters: one that only a single slide fills teaches nothing."""
 _TELLING_CLUSTERS = 5
 _EXAMPLES = 4
@@ -25,11 +26,11 @@ _EXAMPLES = 4
 @dataclass(frozen=True)
 class Candidate:
     discriminant: bool
-    """Cluster along the axes that part the classes, as the paper's supervised embedding does, or along the main ones."""
+    """Cluster along the axes that part the classes, as a supervised embedding would, or the features as they are."""
     depth: int
 
 
-CANDIDATES = (Candidate(True, 2), Candidate(True, 4), Candidate(False, 3))
+CANDIDATES = (Candidate(False, 3), Candidate(True, 2), Candidate(True, 4))
 
 
 def fit(training: TrainingSet, candidate: Candidate, run: Run) -> Arrays:
@@ -95,9 +96,11 @@ class Model:
         return Evidence(clusters=telling)
 
     def _distances(self, tiles: Tiles, magnification: int) -> NDArray[np.float32]:
-        mean, projection, centres = (self._arrays[f"{name}.{magnification}"] for name in ("mean", "axes", "centres"))
-        points = _unit((tiles.features - mean) @ projection)
-        return np.asarray(1 + (centres**2).sum(1) - 2 * points @ centres.T, np.float32)
+        mean, axes, centres, by_direction = (
+            self._arrays[f"{name}.{magnification}"] for name in ("mean", "axes", "centres", "by_direction")
+        )
+        points = _projected(tiles.features - mean, axes, by_direction=bool(by_direction))
+        return np.asarray((points**2).sum(1)[:, None] + (centres**2).sum(1) - 2 * points @ centres.T, np.float32)
 
 
 def _codebook(training: TrainingSet, magnification: int, discriminant: bool, seed: int) -> Arrays:
@@ -108,20 +111,22 @@ def _codebook(training: TrainingSet, magnification: int, discriminant: bool, see
     rows, owners = drawn_features(training.slides, magnification, counts, np.random.default_rng(seed))
     mean = rows.mean(0)
     rows -= mean
-    # Whitening more axes than the slides can support would let the discriminant tell slides apart, not classes.
-    axes = whitening(rows, 0.5, min(max(len(training.slides) // 8, 8), 256 if discriminant else 64))
+    axes = whitening(rows, 0.5 if discriminant else 0, min(training.supported_dimensions, _MOST_DIMENSIONS))
     if discriminant:
         targets = training.targets[owners]
         class_means = np.stack([rows[targets == target].mean(0) for target in np.unique(targets)]) @ axes
         # Eight axes at the least: two classes have only one discriminant, which leaves nothing to cluster.
         axes = axes @ np.linalg.svd(class_means)[2][: max(len(class_means) - 1, 8)].T
-    points = _unit(rows @ axes)
+    points = _projected(rows, axes, by_direction=discriminant)
     tile_count = sum(len(slide[magnification].features) for slide in training.slides if magnification in slide)
     supported = max(4, min(len(training.slides), tile_count // _TILES_PER_CLUSTER))
     clusters = min(CLUSTERS, supported, len(np.unique(points, axis=0)))
     centres = MiniBatchKMeans(clusters, batch_size=2048, n_init=1, random_state=seed).fit(points).cluster_centers_
-    return {"mean": mean, "axes": axes, "centres": centres}
+    return {"mean": mean, "axes": axes, "centres": centres, "by_direction": np.array(discriminant)}
 
 
-def _unit(points: NDArray[np.float32]) -> NDArray[np.float32]:
-    return np.asarray(points / np.linalg.norm(points, axis=1, keepdims=True).clip(1e-12), np.float32)
+def _projected(rows: NDArray[np.floating], axes: NDArray[np.float32], *, by_direction: bool) -> NDArray[np.float32]:
+    points = np.asarray(rows @ axes, np.float32)
+    if by_direction:
+        points /= np.linalg.norm(points, axis=1, keepdims=True).clip(1e-12)
+    return points

@@ -28,6 +28,11 @@ class TrainingSet:
     def class_count(self) -> int:
         return len(self.class_weights)
 
+    @property
+    def supported_dimensions(self) -> int:
+        """Per magnification. With more, a model learns to tell these slides apart, and not their classes."""
+        return max(8, len(self.slides) // 4)
+
 
 class Fitted(Protocol):
     def logits(self, slides: Sequence[SlideTiles]) -> NDArray[np.float32]: ...

@@ -1,11 +1,12 @@
 """Gated attention MIL (Ilse et al. 2018). An instance is a finest tile joined with the coarser tiles around it."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
+from sklearn.linear_model import LogisticRegression
 from torch import Tensor, nn
 
 from parfocal_models.classifiers.bags import SlideTiles, containing_tiles, drawn_features, whitening
@@ -71,6 +72,7 @@ class GatedAttention(nn.Module):
         self.gate = nn.Linear(width, 2 * _GATE_WIDTH)
         self.score = nn.Linear(_GATE_WIDTH, 1)
         self.head = nn.Sequential(nn.BatchNorm1d(width), nn.Dropout(0.25), nn.Linear(width, class_count))
+        self.moments_head = nn.Linear(2 * axes.shape[1], class_count).requires_grad_(False)
 
     def forward(self, bags: Sequence[NDArray[np.floating]]) -> tuple[Tensor, Tensor]:
         """Each bag's logits, and each instance's share of its bag's attention. Bags are packed, never padded."""
@@ -86,6 +88,18 @@ class GatedAttention(nn.Module):
         attention = weights / zeros.index_add(0, owners, weights)[owners]
         pooled = hidden.new_zeros(len(bags), hidden.shape[1]).index_add(0, owners, attention[:, None] * hidden)
         return self.head(pooled), attention
+
+    @torch.no_grad()
+    def read(self, slides: Iterable[Instances]) -> tuple[Tensor, Tensor]:
+        """Each whole slide's logits, and the mean and deviation of its instances as attention weighs them."""
+        logits, moments = [], []
+        for bag in map(Instances.joined, slides):
+            slide_logits, attention = self([bag])
+            instances = (torch.from_numpy(bag).to(self.mean) - self.mean) @ self.axes
+            mean = attention @ instances
+            logits.append(slide_logits[0])
+            moments.append(torch.cat([mean, (attention @ (instances - mean) ** 2).sqrt()]))
+        return torch.stack(logits), torch.stack(moments)
 
 
 def fit(training: TrainingSet, candidate: Candidate, run: Run) -> Arrays:
@@ -119,6 +133,7 @@ def fit(training: TrainingSet, candidate: Candidate, run: Run) -> Arrays:
         return nn.functional.cross_entropy(network(bags)[0], torch.from_numpy(wanted).to(device))
 
     optimise(network, batches_from, loss_of, Schedule(steps, learning_rate=3e-3, weight_decay=0.05), run)
+    _fit_moments_head(network, instances, training)
     state = {name: tensor.cpu().numpy() for name, tensor in network.state_dict().items()}
     return state | {f"mean.{magnification}": each for magnification, each in means.items()}
 
@@ -132,7 +147,8 @@ class Model:
         self._network.load_state_dict(state)
 
     def logits(self, slides: Sequence[SlideTiles]) -> NDArray[np.float32]:
-        return np.concatenate([self._network([Instances(slide, self._means).joined()])[0].numpy() for slide in slides])
+        logits, moments = self._network.read(Instances(slide, self._means) for slide in slides)
+        return np.asarray((logits + self._network.moments_head(moments)) / 2)
 
     def evidence(self, slide: SlideTiles, target: int) -> Evidence:
         instances = Instances(slide, self._means)
@@ -141,6 +157,19 @@ class Model:
         weights = self._network([instances.joined()])[1].tolist()
         boxes = instances.finest.positions.tolist()
         return Evidence(attention=[(*box, float(f"{weight:.4g}")) for box, weight in zip(boxes, weights, strict=True)])
+
+
+def _fit_moments_head(network: GatedAttention, instances: Sequence[Instances], training: TrainingSet) -> None:
+    """A logistic regression with an equal say. It sees whole slides, and so errs elsewhere than the network does."""
+    logits, moments = (each.cpu().numpy() for each in network.read(instances))
+    centre = moments.mean(0)
+    regression = LogisticRegression(C=0.1, max_iter=200, tol=1e-3)
+    regression.fit(moments - centre, training.targets, sample_weight=training.class_weights[training.targets])
+    weight, bias = np.zeros((training.class_count, len(centre))), np.zeros(training.class_count)
+    fitted = regression.classes_[-len(regression.coef_) :]  # Of two classes, only the second gets a row.
+    weight[fitted], bias[fitted] = regression.coef_, regression.intercept_ - regression.coef_ @ centre
+    scale = np.sqrt(logits.var(1).mean() / max((moments @ weight.T + bias).var(1).mean(), 1e-6))
+    network.moments_head.load_state_dict({"weight": torch.tensor(scale * weight), "bias": torch.tensor(scale * bias)})
 
 
 def _blended(batch: NDArray[np.floating], shares: NDArray[np.float32]) -> NDArray[np.float32]:
@@ -155,5 +184,5 @@ def _standardisation(training: TrainingSet, seed: int) -> tuple[dict[int, NDArra
     for magnification in training.magnifications:
         rows, _ = drawn_features(training.slides, magnification, counts, random)
         means[magnification] = rows.mean(0)
-        axes.append(torch.from_numpy(whitening(rows, 0.35, _MOST_DIMENSIONS)))
+        axes.append(torch.from_numpy(whitening(rows, 0.35, min(training.supported_dimensions, _MOST_DIMENSIONS))))
     return means, torch.block_diag(*axes)

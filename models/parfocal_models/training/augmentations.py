@@ -11,9 +11,9 @@ _RGB_TO_YIQ = ((0.299, 0.587, 0.114), (0.596, -0.274, -0.322), (0.211, -0.523, 0
 
 def turned(images: Tensor) -> Tensor:
     """Any of the eight flips and quarter turns: tissue has no up."""
-    for changed in (lambda: images.flip(2), lambda: images.flip(3), lambda: images.transpose(2, 3)):
-        images = torch.where(_chance(images, 0.5), changed(), images)
-    return images
+    for axis in (2, 3):
+        images = torch.where(_chance(images, 0.5), images.flip(axis), images)
+    return torch.where(_chance(images, 0.5), images.transpose(2, 3), images)
 
 
 def recoloured(images: Tensor, strength: float) -> Tensor:

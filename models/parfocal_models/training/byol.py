@@ -19,7 +19,6 @@ from parfocal_models.training.splits import Labels
 from parfocal_models.training.tiles import TileBatch, TileSource
 
 _PROJECTION_WIDTH = 256
-_FIRST_MOMENTUM = 0.99
 _HELD_OUT_TILES = 1024
 _LEAST_SPREAD = 0.05
 
@@ -56,8 +55,11 @@ def train_byol(
     before = run.part("before", 0, 0.05).once(measure)
     steps, batches_from = source.epochs(training, settings.epochs, settings.tiles_per_slide, batch_size, run.seed)
 
+    # As in the paper, a shorter run has a target that follows faster: momentum 0.996 at the most.
+    first_pull = min(0.1, max(0.004, 20 / steps))
+
     def loss_of(batch: TileBatch, step: int) -> Tensor:
-        pull = (1 - _FIRST_MOMENTUM) * (math.cos(math.pi * step / steps) + 1) / 2
+        pull = first_pull * (math.cos(math.pi * step / steps) + 1) / 2
         for follower, leader in zip(target.parameters(), online.parameters(), strict=True):
             follower.lerp_(leader.detach(), pull)
         first, second = byol_views(images_on(device, batch[0]))
@@ -82,7 +84,9 @@ def train_byol(
 
 def view_matching(first: Tensor, second: Tensor) -> float:
     """The mean reciprocal rank at which one view of a tile finds the other, among those of all the tiles."""
-    similarities = normalize(first - first.mean(0)) @ normalize(second - second.mean(0)).T
+    both = torch.cat([first, second])
+    first, second = normalize((both - both.mean(0)) / (both.std(0) + 1e-6)).chunk(2)
+    similarities = first @ second.T
     return float((1 / (similarities >= similarities.diag()[:, None]).sum(1)).mean())
 
 

@@ -30,7 +30,7 @@ class TileSource:
     """The tissue tiles of many slides at one magnification."""
 
     read: Callable[[int, Indices], Pixels]
-    """Takes a slide's number and its tiles' numbers, and is called from several threads. It may leave out damaged tiles."""
+    """Takes the numbers of a slide and of its tiles, and may leave out damaged ones. Several threads call it."""
     tiles: Sequence[Indices]
     """The numbers of each slide's tiles. Empty for a slide without this magnification."""
     patch_px: int

@@ -5,7 +5,7 @@ import shutil
 from sqlalchemy import select
 
 from parfocal.archive.handle import Archive
-from parfocal.archive.training.cohorts import Cohort, select_cohort
+from parfocal.archive.training.cohorts import TRAINABLE, Cohort, select_cohort
 from parfocal.db.database import state_of
 from parfocal.db.tables.slides import Slide
 from parfocal.errors import Unavailable
@@ -21,7 +21,7 @@ def settled_cohort(archive: Archive, settings: ArchiveSettings, run: Run) -> tup
     record = run.folder / "cohort.json"
     cohort = Cohort.model_validate_json(record.read_bytes()) if record.exists() else None
     with archive.read() as session:
-        ready = set(session.scalars(select(Slide.key).where(Slide.status == "ready")))
+        ready = set(session.scalars(select(Slide.key).where(TRAINABLE)))
         if not (
             cohort
             and cohort.recipe_key == state_of(session).recipe_key

@@ -18,6 +18,8 @@ from parfocal_models.training.settings import ArchiveSettings, ByolSettings, Cla
 FEWEST_PATIENTS = 3
 """Of a class: one each to train, validate and test on."""
 
+TRAINABLE = (Slide.status == "ready") & ~Slide.unconfirmed
+
 _FIELDS = (*IDENTIFIERS, *LABELS)
 
 
@@ -45,8 +47,9 @@ def field_value(slide: Any, field: str) -> str | None:
 
 def select_cohort(session: Session, settings: ArchiveSettings) -> Cohort:
     columns = Slide.key, Slide.fingerprint, Slide.patches, Slide.attributes, Slide.relative_path, *LABEL_COLUMNS
-    ready = select(*columns, Slide.diagnosis_inherited).where(Slide.status == "ready").order_by(Slide.key)
-    slides = list(session.execute(ready))
+    ready = select(*columns, Slide.diagnosis_inherited).where(TRAINABLE)
+    # In order of content, so that a seed gives the same split however the archive was filled.
+    slides = list(session.execute(ready.order_by(Slide.fingerprint, Slide.key)))
     if not slides or not (recipe_key := state_of(session).recipe_key):
         raise Conflict("too_few_slides", "The archive has no indexed slide to train on. Index or import some first.")
     label = None if isinstance(settings, ByolSettings) else settings.label
@@ -90,29 +93,17 @@ def _magnifications(asked: Sequence[int] | None, slides: Sequence[Any]) -> list[
 
 
 def _label_of(slide: Any, label: str | None) -> str:
-    if label is None or (label == "diagnosis" and slide.diagnosis_preliminary):
+    if label is None:
         return ""
-    return field_value(slide, label) or ""
+    return (labels_of(slide)["vote"] if label == "diagnosis" else field_value(slide, label)) or ""
 
 
 def _groups(slides: Sequence[Any]) -> list[str]:
     """Slides belong together if a chain of shared patients, cases or identical files links them."""
-    leaders: dict[tuple[str, str], tuple[str, str]] = {}
+    from parfocal.search.evaluation.cohort import linked_patients  # Storing bags imports this module, but not SciPy.
 
-    def leader_of(name: tuple[str, str]) -> tuple[str, str]:
-        while leaders.setdefault(name, name) != name:
-            leaders[name] = leaders[leaders[name]]
-            name = leaders[name]
-        return name
-
-    own = [("file", slide.fingerprint or str(slide.key)) for slide in slides]
-    for name, slide in zip(own, slides, strict=True):
-        for shared in (("group", labels_of(slide)["group"]), ("case", slide.accession)):
-            if shared[1]:
-                first, second = sorted([leader_of(name), leader_of((shared[0], shared[1]))])
-                leaders[second] = first
-    ranks = {leader: rank for rank, leader in enumerate(sorted(set(map(leader_of, own))))}
-    return [f"{ranks[leader_of(name)]:09}" for name in own]
+    names = [(labels_of(slide)["group"], slide.accession, slide.fingerprint or str(slide.key)) for slide in slides]
+    return [f"{number:09}" for number in linked_patients(names)]
 
 
 def _in_trainable_classes(members: list[Member], label: str) -> tuple[list[Member], list[str]]:
