@@ -249,7 +249,7 @@ def main() -> None:
     parts: dict[str, Callable[[], None]] = {
         "kernel": partial(kernel, sizes[1]),
         "targets": partial(targets, sizes[2]),
-        "real": partial(real, 100 if options.quick else 1),
+        "real": partial(real, 100 if options.quick else 5),
         "curve": partial(curve, sizes),
         "million": partial(million, largest),
     }

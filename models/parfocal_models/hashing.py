@@ -100,7 +100,7 @@ def tuned(directions: Matrix, points: Matrix, random: np.random.Generator) -> Ma
         momentum += 0.1 * (gradient - momentum)
         energy += 0.01 * (gradient**2 - energy)
         directions -= _TUNING_RATE * (1 - done) * momentum / (np.sqrt(energy / (1 - 0.99**step)) + 1e-8)
-    return directions
+    return np.asarray(directions)
 
 
 def _choices(vectors: Matrix, temperature: float) -> Matrix:
@@ -126,7 +126,7 @@ def snrq(points: Matrix, random: np.random.Generator, iterations: int = _ITERATI
         rotation = _nearest_rotation(stretch.T @ pull)
         stiffness = (_SNRQ_ALPHA - 1) * scatter + 2 * _SNRQ_BETA * (stretch @ stretch.T - identity)
         stretch = np.linalg.solve(stiffness, _SNRQ_ALPHA * pull @ rotation.T)
-    return stretch @ rotation
+    return np.asarray(stretch @ rotation)
 
 
 def _whitened_axes(centred: Matrix, most: int) -> Matrix:
@@ -135,7 +135,7 @@ def _whitened_axes(centred: Matrix, most: int) -> Matrix:
     # Two bits on a strong axis tell neighbours apart better than one on a weak axis.
     needed = 1 + int(np.searchsorted(np.cumsum(variances[::-1]), _VARIANCE_KEPT * variances.sum()))
     leading = np.flatnonzero(variances > variances[-1] * 1e-6)[::-1][: min(max(needed, _FEWEST_AXES), most)]
-    return axes[:, leading] * (variances[leading] / variances[-1]) ** _WHITENING_POWER
+    return np.asarray(axes[:, leading] * (variances[leading] / variances[-1]) ** _WHITENING_POWER)
 
 
 def _on_sphere(points: Matrix) -> Matrix:
@@ -145,7 +145,7 @@ def _on_sphere(points: Matrix) -> Matrix:
 
 
 def _corners(points: Matrix) -> Matrix:
-    return np.copysign(np.float32(1), points)
+    return np.asarray(np.copysign(np.float32(1), points))
 
 
 def _nearest_rotation(matrix: Matrix) -> Matrix:

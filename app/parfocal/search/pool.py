@@ -45,7 +45,7 @@ class Pool:
             first = groups == 0
             first[np.unique(groups, return_index=True)[1]] = True
             if first.sum() >= count or len(members) < depth:
-                return members[first][:count]
+                return np.asarray(members[first][:count])
             depth *= 4
 
     def ranks(self, distances: Distances, members: Rows) -> Rows:

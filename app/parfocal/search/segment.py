@@ -47,7 +47,7 @@ class Segment:
         wanted = np.fromiter(keys, np.int64, len(keys))
         places = np.searchsorted(self.keys, wanted, sorter=self._rows_by_key)
         rows = self._rows_by_key[np.minimum(places, len(self) - 1)]
-        return rows[self.keys[rows] == wanted]
+        return np.asarray(rows[self.keys[rows] == wanted])
 
     def has(self, ragged: str) -> Mask:
         return self._has.get(ragged, self._nobody)
