@@ -128,3 +128,7 @@ def test_bad_pictures(drawn):
         with pytest.raises(ParfocalError) as raised:
             patches(data, magnification)
         assert raised.value.code == code
+
+
+def test_a_crop_that_is_a_pixel_short_of_a_coarse_patch_still_fills_it(drawn):
+    assert set(patches(saved(Image.fromarray(drawn[:447, :447])))) == {10, 20}

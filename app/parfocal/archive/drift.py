@@ -34,13 +34,13 @@ def census_of(session: Session) -> dict[str, int]:
 
 def refit_if_drifted(archive: Archive) -> None:
     with archive.read() as session:
-        if not _due(session):
+        if not awaits_study(session):
             return
     with archive.write() as session:
         request_refit(session, Priority.IDLE)
 
 
-def _due(session: Session) -> bool:
+def awaits_study(session: Session) -> bool:
     last = session.scalar(select(Job).where(Job.subject == REFIT_JOB).order_by(Job.key.desc()).limit(1))
     if last and last.status != "succeeded" and (not last.finished_at or now() - last.finished_at < _REST_AFTER_FAILURE):
         return False

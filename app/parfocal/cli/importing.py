@@ -7,7 +7,7 @@ import typer
 
 from parfocal.cli.indexing import Sheet
 from parfocal.cli.opening import open_archive
-from parfocal.cli.output import AsJson
+from parfocal.cli.output import AsJson, say
 from parfocal.cli.sheets import Columns, Keep, Labels, Sheets, SkipBadRows
 
 commands = typer.Typer()
@@ -33,6 +33,7 @@ def import_features(
         raise typer.BadParameter("choose 5, 10 or 20", param_hint="--magnification")
 
     from parfocal.archive import importing
+    from parfocal.archive.drift import awaits_study
     from parfocal.archive.sheets.reading import Options
     from parfocal.cli.outcome import finish_batch
     from parfocal.cli.waiting import progress_bar, wait_for_refits
@@ -48,5 +49,8 @@ def import_features(
     sheets.apply()
     with embedded_workers(archive.settings):
         wait_for_refits(archive)
+    with archive.read() as session:
+        if awaits_study(session):
+            say("To let search learn from the diagnoses, run `parfocal refit`. A running server does so by itself.")
     skipped = [each for each in found.skipped + imported.skipped if each.path not in sheets.paths]
     finish_batch(archive, imported.slide_keys, skipped, as_json, imported.refused)

@@ -93,8 +93,9 @@ def image_patches(
     height, width = pixels.shape[:2]
     stained = _require_stained(resized(pixels, *_preview_size(width, height, smallest)), "picture")
     patches = {}
-    for each, size in sizes.items():
-        if size <= min(width, height):
+    for each, wanted_size in sizes.items():
+        if wanted_size <= 1.02 * min(width, height):  # A crop of one patch may be a pixel or two short, by rounding.
+            size = min(wanted_size, width, height)
             corners = _representatives(stained, (width, height), (size, size), most)
             crops = [resized(pixels[y : y + size, x : x + size].copy(), patch_px, patch_px) for x, y in corners]
             patches[each] = np.stack([with_white_background(crop) for crop in crops])

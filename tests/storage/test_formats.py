@@ -1,0 +1,65 @@
+"""What any release stored, every later one opens whole."""
+
+import json
+import tarfile
+from pathlib import Path
+
+import pytest
+from alembic.autogenerate import compare_metadata
+from alembic.migration import MigrationContext
+from alembic.script import ScriptDirectory
+from fastapi.testclient import TestClient
+
+import parfocal_migrations
+from parfocal.api.app import create_app
+from parfocal.archive.upkeep.restore import restore
+from parfocal.db.base import Base
+from parfocal_migrations.upgrade import REVISIONS
+from parfocal_models.recipes import Recipe
+from tests.support.archives import add_bags, features_near
+
+
+@pytest.fixture(params=["format-1"])
+def stored(request, tmp_path):
+    with tarfile.open(Path(__file__).with_name(f"{request.param}.tar.xz")) as fixture:
+        fixture.extractall(tmp_path / "stored", filter="data")
+    return tmp_path / "stored"
+
+
+def assert_unchanged(archive, stored):
+    expected = json.loads((stored / "expected.json").read_text())
+    headers = {"Authorization": expected["authorization"]}
+    client = TestClient(create_app(archive), base_url="http://testserver/api/v1", headers=headers)
+    for now, then in zip(client.get("/slides").json()["items"], expected["slides"], strict=True):
+        assert {field: now[field] for field in then} == then
+    for query, then in expected["searches"]:
+        now = client.post("/search", json=query).json()
+        assert [hit["slide"]["id"] for hit in now["hits"]] == [hit["slide"]["id"] for hit in then["hits"]]
+        distances = [hit["distance"] for hit in then["hits"]]
+        assert [hit["distance"] for hit in now["hits"]] == pytest.approx(distances, rel=1e-4, abs=1e-5)
+        assert now["votes"] == then["votes"]
+
+    # The stored hashes and metric must still describe new slides as they did the old.
+    copy = add_bags(archive, "copy", features_near(1, 1, (10, 20), patches=5, dimensions=16))
+    for method in ("single", "multi", "learned"):
+        best = client.post("/search", json={"slide_id": copy, "method": method}).json()["hits"][0]
+        assert (best["slide"]["name"], best["distance"]) == ("slide 1", pytest.approx(0, abs=0.01))
+
+    definition, key = expected["recipe"]
+    assert Recipe.model_validate(definition).key == key
+
+
+def test_a_stored_archive_searches_as_it_did(stored, open_archive):
+    assert_unchanged(open_archive(home=stored / "home"), stored)
+
+
+def test_a_stored_backup_restores(stored, archive):
+    restore(archive, stored / "backup.tar", lambda _: None)
+    assert_unchanged(archive, stored)
+
+
+def test_the_migrations_build_the_tables_that_the_code_expects(archive):
+    with archive.database.engine.connect() as connection:
+        assert compare_metadata(MigrationContext.configure(connection), Base.metadata) == []
+    scripts = ScriptDirectory(Path(parfocal_migrations.__file__).parent)
+    assert tuple(script.revision for script in scripts.walk_revisions())[::-1] == REVISIONS
