@@ -10,6 +10,7 @@ BENCHMARKS = (
     "tiles",
     "search",
     "search_service",
+    "search_hashes",
     "regions",
     "accuracy",
     "classifiers",

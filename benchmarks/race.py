@@ -75,7 +75,8 @@ def lazyslide(python: Path, slides: Counts, tile_px: int, bfloat16: bool = False
 def main() -> None:
     options = arguments(__doc__).parse_args()
     python = cached("lazyslide", install_lazyslide) / "bin/python"
-    folder = cached("sections", lambda target: write_sections(public_data(), target))
+    # LazySlide refuses to take 20x patches from anything coarser.
+    folder = cached("sections-20x", lambda target: write_sections(public_data(), target, at_mpp=0.5))
     if options.prepare:
         return
     paths = [folder / name for name in SLIDES[: 2 if options.quick else None]]

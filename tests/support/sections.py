@@ -23,13 +23,15 @@ skin.svs,S,Skin,
 """
 
 
-def write_sections(test_data, folder):
+def write_sections(test_data, folder, at_mpp=None):
+    """`at_mpp` resamples the photographs to that scale."""
     folder.mkdir(parents=True, exist_ok=True)
     Image.MAX_IMAGE_PIXELS, limit = None, Image.MAX_IMAGE_PIXELS
     try:
         for name, (source, mpp) in PHOTOGRAPHS.items():
             with Image.open(test_data / "sections" / source) as image:
-                write_svs(folder / f"{name}.svs", np.asarray(image.convert("RGB")), mpp)
+                size = [round(side * mpp / (at_mpp or mpp)) for side in image.size]
+                write_svs(folder / f"{name}.svs", np.asarray(image.convert("RGB").resize(size)), at_mpp or mpp)
     finally:
         Image.MAX_IMAGE_PIXELS = limit
     shutil.copyfile(test_data / "formats/CMU-1-Small-Region.svs", folder / "skin.svs")
