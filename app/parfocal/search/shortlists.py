@@ -22,7 +22,7 @@ from parfocal.search.threads import side_by_side
 _VECTOR_CANDIDATES, _CONCATENATED_CANDIDATES = 1000, 300
 _CODE_CANDIDATES_PER_ROOT_SLIDE = 12
 _LEADERS = 3 * FUSION_DEPTH // 2
-_TRIAL_PATCHES, _KEPT_BY_TRIAL = 32, 8 * FUSION_DEPTH
+_TRIAL_PATCHES, _FEWEST_KEPT_BY_TRIAL, _KEPT_BY_TRIAL_PER_ROOT_SLIDE = 32, 8 * FUSION_DEPTH, 3
 
 
 class _Draw(NamedTuple):
@@ -81,7 +81,8 @@ class Shortlists:
     def _leaders(self, rows: Rows, column: str, codes: Bytes, breadth: int) -> Rows:
         """Thins the candidates with some of the query's patches, then with all."""
         trial = codes[np.linspace(0, len(codes) - 1, min(len(codes), _TRIAL_PATCHES), dtype=int)]
-        for query, count in (trial, breadth * _KEPT_BY_TRIAL), (codes, breadth * _LEADERS):
+        kept = max(_FEWEST_KEPT_BY_TRIAL, _KEPT_BY_TRIAL_PER_ROOT_SLIDE * isqrt(len(self._segment)))
+        for query, count in (trial, breadth * kept), (codes, breadth * _LEADERS):
             if len(rows) > count:
                 distances = exact_distances(self._segment, column, query, rows)
                 rows = rows[distances <= np.partition(distances, count)[count]]
