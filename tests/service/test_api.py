@@ -70,7 +70,7 @@ def test_lists_are_paged_and_edits_touch_only_what_they_name(archive):
 
 def test_serving_never_loads_torch(open_archive):
     archive = open_archive()
-    slide = [add_bags(archive, str(number), features_near(1, number)) for number in range(2)][0]
+    slide, _ = (add_bags(archive, str(number), features_near(1, number)) for number in range(2))
     script = f"""
 import sys
 import parfocal.cli.main, parfocal.cli.server

@@ -1,4 +1,4 @@
-"""The main job through real processes: embedded, and with docker-compose.yml's commands on Postgres, Redis and Celery."""
+"""The main job through real processes: embedded, and by docker-compose.yml's commands on Postgres and Celery."""
 
 from pathlib import Path
 

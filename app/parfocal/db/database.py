@@ -24,6 +24,8 @@ class Database:
         self.is_sqlite = settings.database_url is None
         self.engine = _create_engine(settings)
         self.sessions = sessionmaker(expire_on_commit=False)
+        self._readers: Engine
+        self._writers: Engine
         if self.is_sqlite:
             self._readers = self.engine
             self._writers = self.engine.execution_options(begin="BEGIN IMMEDIATE")
