@@ -20,7 +20,7 @@ def write_slides(folder, per_class):
     """The ribs, 2 um apart, average out at 5x. Any 10x or 20x tile is all dark or all light, and a quarter of them
     are dark in every slide: only a 5x tile shows whether the dark blocks lie apart or together."""
     folder.mkdir()
-    ribs = np.tile([1.4, 1.4, 0.6, 0.6], _SIDE_PX // 4).astype(np.float32)
+    ribs = np.tile([24, 24, -24, -24], _SIDE_PX // 4).astype(np.float32)
     for number, name in enumerate(CLASSES * per_class):
         random = np.random.default_rng(number)
         nuclei = cv2.GaussianBlur(random.normal(size=(_SIDE_PX, _SIDE_PX)), (0, 0), 2.5) > 0.09
@@ -31,10 +31,10 @@ def write_slides(folder, per_class):
             if "islands" in name
             else np.kron(one_of_four[0], np.ones((2, 2)))
         )
-        stain = np.kron((0.7 + 0.5 * dark).astype(np.float32), np.ones((_BLOCK_PX, _BLOCK_PX), np.float32))
-        stain *= random.uniform(0.98, 1.02) * (ribs if "ribbed" in name else 1)
-        light = (pixels / np.float32(255)) ** stain[..., None]
-        write_svs(folder / f"{number:03} {name}.svs", (255 * light).astype(np.uint8), 0.5)
+        stain = np.kron((0.75 + 0.55 * dark).astype(np.float32), np.ones((_BLOCK_PX, _BLOCK_PX), np.float32))
+        stain *= random.uniform(0.98, 1.02)
+        light = 255 * (pixels / np.float32(255)) ** stain[..., None] + ribs[:, None] * ("ribbed" in name)
+        write_svs(folder / f"{number:03} {name}.svs", light.clip(0, 255).astype(np.uint8), 0.5)
 
 
 def index(archive, paths):

@@ -13,7 +13,7 @@ DIAGNOSES = ["KIRC", "<b>KIRP</b>"]
 
 
 def fill(archive, count=20, magnifications=(20,)):
-    return [
+    slides = [
         add_bags(
             archive,
             f"slide-{number}",
@@ -24,6 +24,10 @@ def fill(archive, count=20, magnifications=(20,)):
         )
         for number in range(count)
     ]
+    with archive.write() as session:  # Splits follow the fingerprints, which would otherwise be random.
+        for slide in session.scalars(select(Slide)):
+            slide.fingerprint = f"{slide.key:016x}"
+    return slides
 
 
 def predictions(client, slide_id):
@@ -143,7 +147,7 @@ def test_what_cannot_work_is_refused_at_once(open_archive, tmp_path):
 
 def test_the_commands(open_archive, tmp_path):
     archive = open_archive()
-    slides = fill(archive, 8)
+    slides = fill(archive)
     with Deployment(archive.settings.home) as parfocal:
         assert "--repeats" in parfocal.run("train", "barcode", "--repeats", 0, status=2).stderr
         options = (

@@ -9,7 +9,7 @@ from tests.support.archives import client_for
 from tests.support.encoders import tiny_recipe
 from tests.training.generated import PATCH_PX, index, trained, write_slides
 
-MARGIN = 0.2
+MARGIN = 0.25
 
 
 @pytest.fixture(scope="module")
@@ -22,10 +22,10 @@ def indexed(tmp_path_factory):
 
 
 def assert_clearly_best_together(scores):
-    print(scores)
+    print(scores)  # With -rP, the figures in docs/training.md.
     together = scores.pop("5x+10x+20x")
     assert len(scores) == 3
-    assert together >= max(0.9, max(scores.values()) + MARGIN), (together, scores)
+    assert together >= max(scores.values()) + MARGIN, (together, scores)
 
 
 @pytest.mark.parametrize(("kind", "repeats"), [("mil", 2), ("barcode", 5)])

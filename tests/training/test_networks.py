@@ -79,9 +79,8 @@ def changed_tensors(result, folder):
 
 
 def test_the_last_block_is_tuned_and_nothing_else(indexed, indexed_with, folder):
-    result = trained(*indexed, kind="encoder", magnifications=[20], epochs=6, cellular_share=0.5, **BRIEFLY)
+    result = trained(*indexed, kind="encoder", magnifications=[20], epochs=8, cellular_share=0.8, **BRIEFLY)
     measures = result["held_out"]["20x"]
-    print(measures)
     assert measures["tile_macro_f1_after"] > measures["tile_macro_f1_before"]
     assert measures["frozen_tensors"] > measures["frozen_tensors_changed"] == 0
     assert {name.split(".")[0] for name in changed_tensors(result, folder)} == {"layer4"}
@@ -93,7 +92,6 @@ def test_the_whole_network_is_trained(indexed, indexed_with, folder):
     settings = {"layers": "all", "base": str(folder / "tiny-encoder"), "magnifications": [20], "epochs": 6}
     result = trained(*indexed, kind="encoder", **settings, **BRIEFLY)
     measures = result["held_out"]["20x"]
-    print(measures)
     assert measures["tile_macro_f1_after"] > measures["tile_macro_f1_before"]
     assert measures["slide_macro_f1"] == 1
     assert "conv1.0.weight" in changed_tensors(result, folder)
@@ -105,7 +103,6 @@ def test_byol_learns_to_match_views(indexed, indexed_with, folder):
     settings = BRIEFLY | {"epochs": 5, "learning_rate": 0.003}
     result = trained(*indexed, kind="byol", base=str(folder / "tiny-encoder"), magnifications=[20], **settings)
     measures = result["held_out"]["20x"]
-    print(measures)
     assert measures["view_matching_after"] > measures["view_matching_before"]
     indexed_with(result["recipe"])
 
@@ -175,7 +172,6 @@ def test_a_trained_u_net_replaces_the_classical_mask(indexed, indexed_with, fold
     }
     result = trained(*indexed, kind="tissue", folder=str(overviews), **settings)
     measures = result["held_out"]["tissue"]
-    print(measures)
     assert measures["dice_after"] > max(0.9, measures["dice_before"])
     assert json.loads(Path(result["recipe"]).read_text())["tissue_model"] == "tissue"
     assert indexed_with(result["recipe"])["quality"]["left_out"].keys() == {"blur"}

@@ -42,7 +42,7 @@ class Fitted(Protocol):
 
 class Method(Protocol):
     CANDIDATES: Sequence[Any]
-    """Hyper-parameters to choose from, as dataclasses."""
+    """Hyper-parameters to choose from, as dataclasses, the least apt to overfit first."""
     fit: Callable[[TrainingSet, Any, Run], Arrays]
     Model: Callable[[Arrays, Sequence[int]], Fitted]
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 from numpy.typing import NDArray
+from scipy.linalg import block_diag
 from sklearn.linear_model import LogisticRegression
 from torch import Tensor, nn
 
@@ -184,5 +185,5 @@ def _standardisation(training: TrainingSet, seed: int) -> tuple[dict[int, NDArra
     for magnification in training.magnifications:
         rows, _ = drawn_features(training.slides, magnification, counts, random)
         means[magnification] = rows.mean(0)
-        axes.append(torch.from_numpy(whitening(rows, 0.35, min(training.supported_dimensions, _MOST_DIMENSIONS))))
-    return means, torch.block_diag(*axes)
+        axes.append(whitening(rows, 0.35, min(training.supported_dimensions, _MOST_DIMENSIONS)))
+    return means, torch.from_numpy(block_diag(*axes))

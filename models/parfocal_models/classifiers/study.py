@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from sklearn.metrics import f1_score
 
 from parfocal_models.classifiers.bags import SlideTiles
 from parfocal_models.classifiers.classifier import Classifier, calibrated, fit_temperature
@@ -65,7 +64,7 @@ class Study:
             run.step(place, stages).once(partial(fit_and_apply, candidate, tuning, validation))["logits"]
             for place, candidate in enumerate(method.CANDIDATES)
         ]
-        best = int(np.argmax([f1_score(expected, logits.argmax(1), average="macro") for logits in validated]))
+        best = int(np.argmin([_balanced_log_loss(logits, expected) for logits in validated]))
         temperature = fit_temperature(validated[best], expected)
         arrays = run.step(stages - 1, stages).once(partial(fit_and_apply, method.CANDIDATES[best], training, test))
         probabilities = calibrated(arrays.pop("logits"), temperature)
@@ -92,6 +91,15 @@ class Study:
             if sum(magnification in slide for slide in slides) < 2:
                 raise _too_few(magnification)
         return TrainingSet(slides, self.labels.targets[among], class_weights, magnifications)
+
+
+def _balanced_log_loss(logits: NDArray[np.float32], targets: Indices) -> float:
+    """Every class counts alike, as in macro F1, but one slide of a rare class cannot swing it as it does F1."""
+    if (logits.argmax(1) == targets).all():
+        return 0  # Nothing speaks against this candidate, and of several such the first wins.
+    given_to_truth = calibrated(logits, fit_temperature(logits, targets))[np.arange(len(targets)), targets]
+    weights = median_frequency_weights(targets, logits.shape[1])[targets]
+    return float(np.average(-np.log(given_to_truth.clip(1e-6)), weights=weights))
 
 
 def _too_few(magnification: int) -> ModelError:

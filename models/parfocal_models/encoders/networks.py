@@ -104,7 +104,7 @@ def _state(path: Path) -> dict[str, Tensor]:
 def _timm(spec: EncoderSpec, folder: Path, config: dict[str, Any]) -> Network:
     import timm
 
-    arguments = {key: config[key] for key in ("num_classes", "global_pool") if key in config}
+    arguments: dict[str, Any] = {key: config[key] for key in ("num_classes", "global_pool") if key in config}
     arguments |= config.get("model_args", {}) | spec.arguments
     if isinstance(arguments.get("mlp_layer"), str):
         arguments["mlp_layer"] = vars(timm.layers)[arguments["mlp_layer"]]

@@ -23,7 +23,7 @@ def recoloured(images: Tensor, strength: float) -> Tensor:
         return 1 + strength * _uniform(images, -reach, reach)
 
     to_yiq = images.new_tensor(_RGB_TO_YIQ)
-    luma, in_phase, quadrature = _mixed(to_yiq, images * around_one(0.4)).split(1, dim=1)
+    luma, in_phase, quadrature = _mixed(to_yiq, images * around_one(0.4)).chunk(3, dim=1)
     mean, contrast = luma.mean((2, 3), keepdim=True), around_one(0.4)
     angle, saturation = strength * _uniform(images, -0.1, 0.1) * 2 * math.pi, contrast * around_one(0.2)
     cos, sin = saturation * angle.cos(), saturation * angle.sin()

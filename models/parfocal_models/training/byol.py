@@ -42,15 +42,12 @@ def train_byol(
     def measure(stage: Run) -> Arrays:
         torch.manual_seed(run.seed)
         most = min(settings.tiles_per_slide, -(-_HELD_OUT_TILES // len(test)))
-        plain, first, second = [], [], []
+        batches = []
         for pixels, _ in source.batches(source.epoch(test, most, batch_size, [run.seed])):
             images = images_on(device, pixels)
-            for features, view in zip((plain, first, second), (images, *byol_views(images)), strict=True):
-                features.append(network(view))
-        return {
-            "view_matching": np.array(view_matching(torch.cat(first), torch.cat(second))),
-            "spread": np.array(spread(projector(torch.cat(plain)))),
-        }
+            batches.append(torch.stack([network(view) for view in (images, *byol_views(images))]))
+        plain, first, second = torch.cat(batches, dim=1)
+        return {"view_matching": np.array(view_matching(first, second)), "spread": np.array(spread(projector(plain)))}
 
     before = run.part("before", 0, 0.05).once(measure)
     steps, batches_from = source.epochs(training, settings.epochs, settings.tiles_per_slide, batch_size, run.seed)

@@ -62,19 +62,13 @@ class TileSource:
             planned = (
                 pairs for epoch in count() for pairs in self.epoch(slides, most_per_slide, batch_size, [seed, epoch])
             )
-            return self.batches(islice(planned, first_step, steps))
+            # Damaged tiles may leave too few.
+            return (batch for batch in self.batches(islice(planned, first_step, steps)) if len(batch[0]) > 1)
 
         return steps, batches_from
 
     def batches(self, planned: Iterable[Indices]) -> Iterator[TileBatch]:
-        with ThreadPoolExecutor(_READ_AHEAD) as readers:
-            ahead: deque[Future[TileBatch]] = deque()
-            for pairs in planned:
-                ahead.append(readers.submit(self._batch, pairs))
-                if len(ahead) > _READ_AHEAD:
-                    yield ahead.popleft().result()
-            while ahead:
-                yield ahead.popleft().result()
+        return (batch for batch in self._read_ahead(planned) if len(batch[0]))
 
     def most_cellular(self, slides: Indices, share: float, most_per_slide: int, run: Run) -> Self:
         """Keeps that share of these slides' tiles, the richest in nuclei, as KimiaNet's training did."""
@@ -84,7 +78,7 @@ class TileSource:
             for done, slide in enumerate(slides):
                 random = np.random.default_rng([stage.seed, slide])
                 candidates = np.sort(random.permutation(self.tiles[slide])[: int(most_per_slide / share)])
-                densities = [haematoxylin(self.read(slide, tile[None])) for tile in candidates[:, None].ravel()]
+                densities = [haematoxylin(self.read(slide, tile[None])) for tile in candidates]
                 richest = np.argsort(-nucleus_shares(densities), kind="stable")
                 selected[str(slide)] = candidates[richest[: max(1, round(share * len(candidates)))]]
                 stage.report(done / len(slides))
@@ -92,6 +86,16 @@ class TileSource:
 
         selected = run.once(select)
         return replace(self, tiles=[selected.get(str(slide), tiles) for slide, tiles in enumerate(self.tiles)])
+
+    def _read_ahead(self, planned: Iterable[Indices]) -> Iterator[TileBatch]:
+        with ThreadPoolExecutor(_READ_AHEAD) as readers:
+            ahead: deque[Future[TileBatch]] = deque()
+            for pairs in planned:
+                ahead.append(readers.submit(self._batch, pairs))
+                if len(ahead) > _READ_AHEAD:
+                    yield ahead.popleft().result()
+            while ahead:
+                yield ahead.popleft().result()
 
     def _batch(self, pairs: Indices) -> TileBatch:
         slides = np.unique(pairs[:, 0])

@@ -73,7 +73,7 @@ def train_tissue(
             yield np.stack([_crop(examples[index], settings.crop_px, random) for index in drawn])
 
     def loss_of(crops: NDArray[np.uint8], step: int) -> Tensor:
-        images, masks = turned(images_on(device, crops)).split(3, dim=1)
+        images, masks = torch.split(turned(images_on(device, crops)), 3, dim=1)
         return nn.functional.binary_cross_entropy_with_logits(network(recoloured(images, strength=0.3)), masks)
 
     before = dice()

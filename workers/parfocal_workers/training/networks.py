@@ -36,6 +36,8 @@ def train_encoders(archive: Archive, lease: Lease, settings: EncoderSettings | B
         for place, each in enumerate(magnifications):
             train = partial(_train_one, bases[each], sources[each], labels, each, settings, folder)
             stage = run.part("encoders", 0.05, 1).step(place, len(magnifications))
+            if lacking := sum(not len(tiles) for tiles in sources[each].tiles):
+                cohort.notes.append(f"Slides that gave no tiles at {each}x, and were left out there: {lacking}.")
             measures[set_name([each])] = json_value(stage.once(train)["measures"])
 
     trained = {each: set_name([each]) for each in magnifications}

@@ -66,7 +66,7 @@ def select_cohort(session: Session, settings: ArchiveSettings) -> Cohort:
     members = [
         Member(slide.key, _label_of(slide, label), group) for slide, group in zip(slides, _groups(slides), strict=True)
     ]
-    notes = []
+    notes: list[str] = []
     if label:
         members, notes = _in_trainable_classes([member for member in members if member.label], label)
     kept = {member.slide_key for member in members}
