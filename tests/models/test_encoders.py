@@ -127,7 +127,8 @@ def test_dinov2_keeps_its_features_at_the_precision_chosen_for_this_machine(test
     encoders = load_encoders(resolve_recipe("dinov2-small"))
     assert encoders[5] is encoders[20]
     with torch.no_grad():
-        expected = encoders[20].network.body(normalised(pixels, IMAGENET_MEAN, IMAGENET_STD)).pooler_output
+        untouched = load_network(resolve_recipe("dinov2-small").encoders[20]).body
+        expected = untouched(normalised(pixels, IMAGENET_MEAN, IMAGENET_STD)).pooler_output
     assert torch.cosine_similarity(torch.from_numpy(encoders[20].embed(pixels)).float(), expected).min() >= 0.999
 
 

@@ -21,6 +21,7 @@ from parfocal.slides.tissue import find_tissue
 from parfocal_models.encoders import load_encoders
 from parfocal_models.recipes import Recipe
 from parfocal_models.unet import load_tissue_model
+from parfocal_workers.right_of_way import give_way
 from parfocal_workers.watchdog import watchdog
 
 _MOST_LOST = 0.1
@@ -63,6 +64,7 @@ def process_slide(
         def advance(share: float) -> None:
             still_alive()
             report(share)
+            give_way(settings)
 
         with timed("mask"):
             tissue = find_tissue(slide, segment, still_alive)

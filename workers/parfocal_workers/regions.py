@@ -33,6 +33,7 @@ from parfocal.slides.regions import plan_region
 from parfocal_models.encoders import load_encoders
 from parfocal_models.recipes import Recipe
 from parfocal_workers.pipeline import Stopwatch, embed_plan
+from parfocal_workers.right_of_way import right_of_way
 from parfocal_workers.watchdog import watchdog
 
 _EVERY_PATCH = 64 * 64
@@ -44,14 +45,15 @@ def embed_query(archive: Archive, lease: Lease) -> None:
     with archive.read() as session:
         recipe = stored_recipe(session, lease.payload["recipe_key"])
     encoders = load_encoders(recipe)
-    if lease.attachment:
-        pixels = by_magnification(unpack(lease.attachment)["pixels"])
-        bags = {each: Bag(encoders[each].embed(patches)) for each, patches in pixels.items()}
-    else:
-        bags = _embed_region(lease.payload, recipe, archive.settings.interactive_seconds)
-    positions = {each: bag.positions for each, bag in bags.items() if bag.positions is not None}
-    with lease.write() as session:
-        lease.succeed(session, attachment=pack({"features": features_of(bags), "positions": positions}))
+    with right_of_way(archive.settings):
+        if lease.attachment:
+            pixels = by_magnification(unpack(lease.attachment)["pixels"])
+            bags = {each: Bag(encoders[each].embed(patches)) for each, patches in pixels.items()}
+        else:
+            bags = _embed_region(lease.payload, recipe, archive.settings.interactive_seconds)
+        positions = {each: bag.positions for each, bag in bags.items() if bag.positions is not None}
+        with lease.write() as session:
+            lease.succeed(session, attachment=pack({"features": features_of(bags), "positions": positions}))
 
 
 def _embed_region(question: Json, recipe: Recipe, most_seconds: float) -> Bags:

@@ -37,6 +37,13 @@ class Database:
         """One consistent view of the database, to be used in a `with` block."""
         return self.sessions(bind=self._readers)
 
+    def watch(self) -> Connection:
+        """For polling: each statement sees the latest commits, at a fraction of a session's cost."""
+        connection = self.engine.connect()
+        if self.is_sqlite:
+            return connection.execution_options(begin=None)
+        return connection.execution_options(isolation_level="AUTOCOMMIT")
+
     @contextmanager
     def write(self) -> Iterator[Session]:
         """A transaction that commits at the end of the block. Never nest two.
@@ -104,4 +111,5 @@ def _configure_sqlite(connection: sqlite3.Connection, _record: object) -> None:
 
 def _begin_sqlite(connection: Connection) -> None:
     """The driver would begin only at the first write, leaving the reads before it outside the transaction."""
-    connection.exec_driver_sql(connection.get_execution_options().get("begin", "BEGIN"))
+    if statement := connection.get_execution_options().get("begin", "BEGIN"):
+        connection.exec_driver_sql(statement)

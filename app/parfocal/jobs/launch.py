@@ -13,6 +13,9 @@ from parfocal.settings import Settings
 
 SUPERVISOR = "parfocal_workers.supervisor"
 
+# By default an OpenMP thread spins for milliseconds at each step, on the very core that its partner is waiting for.
+_BRIEF_SPINNING = {"GOMP_SPINCOUNT": "5000"}
+
 log = logging.getLogger(__name__)
 
 
@@ -22,7 +25,7 @@ def start_process(
     """The process ends when its standard input closes, as it does in a `with` block or when this process dies."""
     return subprocess.Popen(
         [sys.executable, "-P", "-m", module, str(logging.getLogger("parfocal").getEffectiveLevel()), *lanes],
-        env={**(defaults or {}), **os.environ, **settings.as_environment()},
+        env={**_BRIEF_SPINNING, **(defaults or {}), **os.environ, **settings.as_environment()},
         stdin=subprocess.PIPE,
         stdout=2,  # A command's standard output is its result alone.
         start_new_session=True,  # Ctrl-C reaches only the command, so that no job is blamed for it.

@@ -12,6 +12,17 @@ from parfocal.errors import InvalidInput, Unavailable
 from parfocal.jobs.queue import enqueue
 
 _POLL_SECONDS = 0.004
+_WORKER_FAULTS = frozenset(
+    {
+        "worker_lost",
+        "internal_error",
+        "model_unavailable",
+        "disk_full",
+        "out_of_memory",
+        "file_unreachable",
+        "database_unavailable",
+    }
+)
 
 
 def ask(
@@ -31,16 +42,15 @@ def ask(
     )
     started = time.monotonic()
     try:
-        while (waited := time.monotonic() - started) < seconds:
-            time.sleep(max(_POLL_SECONDS, waited / 50))
-            with database.read() as session:
-                answer = session.execute(answered).first()
-            if answer is None:
-                continue
-            if answer.error_code:
-                kind_of_fault = Unavailable if answer.error_code in WORKER_FAULTS else InvalidInput
-                raise kind_of_fault(answer.error_code, answer.error_message)
-            return bytes(answer.attachment or b"")
+        with database.watch() as connection:
+            while (waited := time.monotonic() - started) < seconds:
+                time.sleep(max(_POLL_SECONDS, waited / 50))
+                if (answer := connection.execute(answered).first()) is None:
+                    continue
+                if answer.error_code:
+                    kind_of_fault = Unavailable if answer.error_code in _WORKER_FAULTS else InvalidInput
+                    raise kind_of_fault(answer.error_code, answer.error_message)
+                return bytes(answer.attachment or b"")
         raise Unavailable(
             "encoder_unavailable",
             f"No worker answered within {seconds:g} s. Check that `parfocal worker --lane {lane}` is running.",
@@ -48,6 +58,3 @@ def ask(
     finally:
         with database.write_alongside() as session:
             session.execute(delete(Job).where(Job.id == job_id))
-
-
-WORKER_FAULTS = frozenset({"worker_lost", "internal_error", "model_unavailable", "disk_full"})

@@ -19,5 +19,6 @@ def side_by_side(work: Callable[[Item], Result], items: Sequence[Item]) -> list[
     """The threads are this call's own, so no request ever queues behind another's scan."""
     if min(len(items), thread_count()) < 2:
         return [work(item) for item in items]
-    with ThreadPoolExecutor(thread_count()) as threads:
+    # Three scans on two threads would leave a core idle for half the time.
+    with ThreadPoolExecutor(_MOST_THREADS) as threads:
         return list(threads.map(work, items))

@@ -7,6 +7,7 @@ import torch
 from numpy.typing import NDArray
 
 from parfocal_models.devices import best_device, images_on
+from parfocal_models.encoders.cpu import reuse_freed_memory, streamline_dinov2
 from parfocal_models.encoders.networks import Network, load_network
 from parfocal_models.errors import ModelError
 from parfocal_models.recipes import DINOV2_SMALL, Recipe
@@ -24,13 +25,16 @@ class Encoder:
         self.batch_size = max(1, _BATCH_PIXELS[self.device.type] // patch_px**2)
         self.precision = _precision(network, self.device)
         self.network = network.eval().to(self.device)
+        if self.device.type == "cpu":
+            reuse_freed_memory()
         if self.precision == torch.bfloat16:
-            _keep_float32(network.body.embeddings)
+            streamline_dinov2(network)
 
     def embed(self, pixels: NDArray[np.uint8]) -> NDArray[np.float16]:
         """Features of one or more RGB patches, given as (n, height, width, 3)."""
         features = self._embed(pixels, self.precision)
-        if not features.isfinite().all():  # Some networks overflow half precision on the way to ordinary features.
+        # Some networks overflow float16 on the way to ordinary features.
+        if self.precision == torch.float16 and not features.isfinite().all():
             features = self._embed(pixels, torch.float32)
         if not features.isfinite().all():
             raise ModelError(f"{self.network.spec.source} gives features beyond float16. Check its weights.")
@@ -75,14 +79,3 @@ def _precision(network: Network, device: torch.device) -> torch.dtype:
     if network.spec.digest == DINOV2_SMALL.digest and torch.cpu._is_avx512_bf16_supported():
         return torch.bfloat16
     return torch.float32
-
-
-def _keep_float32(layer: torch.nn.Module) -> None:
-    """Rounding the pixels themselves causes most of bfloat16's error, and their one layer costs next to nothing."""
-    forward = layer.forward
-
-    def in_float32(*inputs: object, **options: object) -> object:
-        with torch.autocast("cpu", enabled=False):
-            return forward(*inputs, **options)
-
-    layer.forward = in_float32
