@@ -6,6 +6,7 @@ import torch
 from parfocal.archive.feature_files import read_feature_file
 from parfocal.archive.importing import find_feature_files, import_features
 from parfocal.errors import Conflict, SlideError
+from parfocal.jobs.leases import has_due_job
 from tests.support.archives import client_for
 
 FEATURES = np.random.default_rng(0).normal(size=(6, 32)).astype(np.float32)
@@ -84,6 +85,15 @@ def test_bad_files_are_named_and_the_rest_imported(archive, tmp_path):
         "narrow": "wrong_dimensions",
         "torn": "unreadable",
     }
+
+
+def test_no_refit_starts_until_the_import_is_over(archive, tmp_path):
+    for number in range(3):
+        np.save(tmp_path / f"{number}.npy", FEATURES + number)
+    due_meanwhile = []
+    found = find_feature_files(tmp_path)
+    import_features(archive, found, "uni", 20, lambda _: due_meanwhile.append(has_due_job(archive.database, "bulk")))
+    assert (due_meanwhile, has_due_job(archive.database, "bulk")) == ([False], True)
 
 
 def test_another_magnification_adds_to_the_same_slides(archive, tmp_path):

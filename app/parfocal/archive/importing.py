@@ -16,7 +16,7 @@ from parfocal.archive.linking import link_known_metadata
 from parfocal.archive.metadata import tidy
 from parfocal.archive.recipes import adopt_recipe
 from parfocal.archive.status import mark_faulty, mark_ready
-from parfocal.archive.storing import check_dimensions, store_bags
+from parfocal.archive.storing import check_dimensions, postpone_refit, store_bags
 from parfocal.archive.tombstones import buried, name_mark
 from parfocal.db.tables.slides import Slide
 from parfocal.errors import InvalidInput, SlideError
@@ -25,6 +25,8 @@ from parfocal_models.recipes import Recipe, imported_recipe
 
 _BATCH_SLIDES = 256
 _BATCH_BYTES = 64 * 1024**2
+_REFIT_WAIT_SECONDS = 60
+"""An import doubles the archive every few seconds, and one refit at its end serves for all."""
 
 
 @dataclass
@@ -65,8 +67,11 @@ def import_features(
             deleted = _deleted(session, batch)
             kept = {name: bag for name, bag in batch.items() if name not in deleted}
             _store(session, recipe, magnification, kept, imported)
+            postpone_refit(session, _REFIT_WAIT_SECONDS)
         imported.skipped += [Skipped(found.files[name][0], "it was deleted from the archive") for name in deleted]
         advance(len(batch))
+    with archive.write() as session:
+        postpone_refit(session, 0)
     return imported
 
 

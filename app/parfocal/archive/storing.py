@@ -3,21 +3,24 @@
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from datetime import timedelta
 
 import numpy as np
-from sqlalchemy import delete, select
+from sqlalchemy import delete, select, update
 from sqlalchemy.orm import Session
 
 from parfocal.archive.bags import Bags, features_of, replace_bags
 from parfocal.archive.descriptors import add_descriptors
 from parfocal.archive.generations import Generation, load_generation
 from parfocal.archive.training.predictions import renew_predictions
+from parfocal.db.base import now
 from parfocal.db.changes import record_changes
 from parfocal.db.database import state_of
 from parfocal.db.tables.features import DescriptorRow, GenerationRow, RecipeRow
 from parfocal.db.tables.jobs import Job
 from parfocal.db.tables.slides import Slide
 from parfocal.errors import SlideError
+from parfocal.jobs.dispatch import wake_after_commit
 from parfocal.jobs.queue import Priority, enqueue
 from parfocal_models.hashing import fit_hasher
 
@@ -81,6 +84,12 @@ def add_generation(session: Session, generation: Generation, bags_fitted: Mappin
 
 def request_refit(session: Session, priority: Priority = Priority.UPKEEP) -> Job:
     return enqueue(session, REFIT_JOB, priority=priority, subject=REFIT_JOB)
+
+
+def postpone_refit(session: Session, seconds: float) -> None:
+    waiting = update(Job).where(Job.subject == REFIT_JOB, Job.status == "queued", Job.priority == Priority.UPKEEP.value)
+    session.execute(waiting.values(run_after=now() + timedelta(seconds=seconds)))
+    wake_after_commit(session, "bulk")
 
 
 def refit_if_doubled(session: Session, row: GenerationRow) -> None:

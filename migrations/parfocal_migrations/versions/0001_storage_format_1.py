@@ -463,6 +463,10 @@ def upgrade() -> None:
         sa.PrimaryKeyConstraint("id", name="pk_uploads"),
     )
     op.create_index("ix_uploads_slide_key", "uploads", ["slide_key"])
+    if op.get_bind().dialect.name == "postgresql":
+        # Features and codes do not compress, and Postgres would spend time finding that out for every row.
+        for table, column in (("bags", "features"), ("marked_bags", "features"), ("descriptors", "arrays")):
+            op.execute(f"ALTER TABLE {table} ALTER COLUMN {column} SET STORAGE EXTERNAL")
     op.bulk_insert(
         state, [{"id": 1, "archive_id": uuid4().hex, "restore_epoch": uuid4().hex, "counter": 0, "paused": False}]
     )
