@@ -123,7 +123,7 @@ def time_slides(timed: Timer, deployment: Deployment, folder: Path) -> None:
         timed(f"REST tile, {name}", lambda tiles=tiles: client.get(next(tiles)).raise_for_status(), 9)
 
     query = {"slide_id": slide, "region": {"x": 1000, "y": 1000, "width": 2000, "height": 2000}}
-    timed("REST region search", _request(client, "POST", "/search", json=query), 5)
+    timed("REST region search, asked again", _request(client, "POST", "/search", json=query), 5)
     Image.fromarray(real_field(public_data())[:900, :900]).save(picture := io.BytesIO(), "JPEG")
     form = {"files": {"file": ("field.jpg", picture.getvalue())}, "data": {"magnification": 20}}
     timed("REST image search", _request(client, "POST", "/search/image", **form), 5)

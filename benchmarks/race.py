@@ -115,7 +115,7 @@ def main() -> None:
                 f"{run['seconds']:.1f}",
                 f"{run['peak_mb']:.0f}",
                 Path(run["first_hit"]).stem,
-                "" if run is ours else f"{(lead := run['seconds'] / ours['seconds']):.1f}x, {verdict(lead >= 2)}",
+                "" if run is ours else f"{(lead := run['seconds'] / ours['seconds']):.2f}x, {verdict(lead >= 2)}",
             ]
             for name, run in runs.items()
         ],

@@ -69,7 +69,7 @@ class Recipe(_Frozen):
     tissue_model: ModelFiles | None = None
     """A trained U-Net to use in place of the classical tissue mask."""
     trained_on_pathology: bool | None = None
-    hashing: Literal["snrq", "itq"] | None = None
+    hashing: Literal["tuned", "itq", "snrq"] | None = None
     """The hash that goes with this recipe, unless the settings name one."""
 
     @property
@@ -94,7 +94,7 @@ class _RecipeFile(_Frozen):
     sampling: Sampling = Sampling()
     tissue_model: str | None = None
     trained_on_pathology: bool | None = None
-    hashing: Literal["snrq", "itq"] | None = None
+    hashing: Literal["tuned", "itq", "snrq"] | None = None
 
 
 _CENTRED = {"mean": (0.5, 0.5, 0.5), "std": (0.5, 0.5, 0.5)}

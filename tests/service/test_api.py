@@ -68,6 +68,12 @@ def test_lists_are_paged_and_edits_touch_only_what_they_name(archive):
     assert client.patch(f"/slides/{ids[0]}", json={"birth_date": "1970"}).json()["code"] == "invalid_request"
 
 
+def test_json_sent_as_a_form_is_told_which_header_it_lacks(open_archive):
+    form = {"Content-Type": "application/x-www-form-urlencoded"}
+    reply = client_for(open_archive()).post("/search", content='{"slide_id": "a"}', headers=form)
+    assert (reply.status_code, "Content-Type: application/json" in reply.json()["detail"]) == (422, True)
+
+
 def test_serving_never_loads_torch(open_archive):
     archive = open_archive()
     slide, _ = (add_bags(archive, str(number), features_near(1, number)) for number in range(2))

@@ -64,6 +64,8 @@ def _explain(error: Exception) -> tuple[int, str, str]:
     match error:
         case ParfocalError():
             return error.http_status, error.code, error.message
+        case RequestValidationError(body=bytes()):
+            return 422, "invalid_request", "Send JSON with `Content-Type: application/json`, as `curl --json` does."
         case RequestValidationError() | ValidationError():
             faults = [f"{'.'.join(map(str, fault['loc']))}: {fault['msg']}" for fault in error.errors()[:10]]
             return 422, "invalid_request", f"{'; '.join(faults)}."

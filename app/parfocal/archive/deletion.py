@@ -121,9 +121,8 @@ def _erase(session: Session, settings: Settings, deletion_id: str, gone: Gone) -
     record_changes(session, keys)
     session.execute(delete(Slide).where(Slide.key.in_(keys)))
     for field in LABELS:  # A label may be free text that names its patient.
-        column = getattr(Slide, field)
-        unused = select(Term.spelling).where(Term.field == field).except_(select(column))
-        forgotten = delete(Term).where(Term.field == field, Term.spelling.in_(unused)).returning(Term.spelling)
+        in_use = select(Slide.key).where(getattr(Slide, field) == Term.spelling).exists()
+        forgotten = delete(Term).where(Term.field == field, ~in_use).returning(Term.spelling)
         forget_labels(session, session.scalars(forgotten).all())
     return Deleted(id=deletion_id, slide_ids=[slide.id for slide in gone.slides])
 

@@ -98,5 +98,5 @@ class LiveIndex:
 
 def _active(session: Session) -> GenerationRow:
     if (row := active_generation(session)) is None:
-        raise Conflict("archive_empty", "No slide is indexed yet. Add some with `parfocal index`.")
+        raise Conflict("archive_empty", "No slide is indexed yet. Run `parfocal index`, or let it finish.")
     return row

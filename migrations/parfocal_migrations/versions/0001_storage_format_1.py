@@ -309,6 +309,8 @@ def upgrade() -> None:
     op.create_index("ix_slides_fingerprint", "slides", ["fingerprint"])
     op.create_index("ix_slides_name", "slides", ["name"])
     op.create_index("ix_slides_patient", "slides", ["patient"])
+    op.create_index("ix_slides_institution_key", "slides", ["institution", "key"])
+    op.create_index("ix_slides_preparation_key", "slides", ["preparation", "key"])
     op.create_index("ix_slides_site_key", "slides", ["site", "key"])
     op.create_index("ix_slides_size_bytes", "slides", ["size_bytes"])
     op.create_index("ix_slides_stain_key", "slides", ["stain", "key"])

@@ -12,7 +12,7 @@ _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 
 
 def reuse_freed_memory() -> None:
-    """glibc hands each large activation back to the kernel, and faulting it in again costs a fifth of a pass."""
+    """glibc hands each large activation back to the kernel, only to fault it in again for the next layer."""
     if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
         mallopt(_M_MMAP_THRESHOLD, 32 * 1024**2)
         mallopt(_M_TRIM_THRESHOLD, 128 * 1024**2)
@@ -38,7 +38,7 @@ def streamline_dinov2(network: Network) -> None:
 def _plain_attention(
     _module: nn.Module, query: Tensor, key: Tensor, value: Tensor, *_mask: object, scaling: float, **_options: object
 ) -> tuple[Tensor, None]:
-    """For a few hundred tokens this takes under half the time of torch's fused kernel."""
+    """For a few hundred tokens in bfloat16, this is quicker than torch's fused kernel."""
     return (((query * scaling) @ key.transpose(2, 3)).softmax(-1) @ value).transpose(1, 2), None
 
 

@@ -68,7 +68,7 @@ def embed_image(
 
 def _recipe_with_encoder(session: Session) -> Recipe:
     if (recipe := current_recipe(session)) is None:
-        raise Conflict("archive_empty", "No slide is indexed yet. Add some with `parfocal index`.")
+        raise Conflict("archive_empty", "No slide is indexed yet. Run `parfocal index`, or let it finish.")
     if not recipe.encoders:
         raise Conflict("no_encoder", "This archive holds imported features, so only whole slides can be searched.")
     return recipe

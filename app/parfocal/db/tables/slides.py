@@ -47,7 +47,10 @@ class Slide(Base):
     __tablename__ = "slides"
     __table_args__ = (
         UniqueConstraint("root_id", "relative_path"),
-        *(Index(None, field, "key") for field in ("status", "site", "diagnosis", "stain")),
+        *(
+            Index(None, field, "key")
+            for field in ("status", "site", "diagnosis", "institution", "stain", "preparation")
+        ),
         # Spares SQLite a pass over the table for facets and text. Empty on Postgres, which limits an entry's length.
         Index(
             "ix_slides_browsing",
