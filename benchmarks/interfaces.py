@@ -76,7 +76,7 @@ def time_features(timed: Timer, deployment: Deployment, folder: Path) -> None:
     for method in ("single", "multi"):
         timed(f"`search`, {method}", lambda method=method: run("search", "s2", "--method", method), 3)
     timed("`evaluate --method single`", lambda: run("evaluate", "--method", "single"))
-    timed("`backup`", lambda: run("backup", deployment.home.parent / "backup.tar"))
+    timed("`backup`", lambda: run("backup", deployment.home.parent / "backup.zip"))
     timed("`verify`", lambda: run("verify"))
 
     deployment.serve()

@@ -4,7 +4,15 @@ import os
 from pathlib import Path
 from typing import Annotated, Literal, Self, TypeVar
 
-from pydantic import Field, PositiveFloat, PositiveInt, ValidationError, field_validator, model_validator
+from pydantic import (
+    BeforeValidator,
+    Field,
+    PositiveFloat,
+    PositiveInt,
+    ValidationError,
+    field_validator,
+    model_validator,
+)
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
 from parfocal.errors import InvalidInput
@@ -12,6 +20,13 @@ from parfocal.errors import InvalidInput
 GIB = 1024**3
 MAX_K = 1000
 MAX_PAGE = 1000
+
+
+def _split_like_path(folders: object) -> object:
+    return [folder for folder in folders.split(os.pathsep) if folder] if isinstance(folders, str) else folders
+
+
+Folders = Annotated[tuple[Path, ...], NoDecode, BeforeValidator(_split_like_path)]
 
 
 class EnvironmentSettings(BaseSettings):
@@ -27,7 +42,7 @@ class Settings(EnvironmentSettings):
     """A recipe's name, a hub id, a model folder or a recipe file. An archive keeps the one it started with."""
     hash_method: Literal["tuned", "itq", "snrq"] | None = None
     """By default the recipe's, which is `tuned` for all but kimianet."""
-    archive_roots: Annotated[tuple[Path, ...], NoDecode] = ()
+    archive_roots: Folders = ()
     """The folders, separated as in PATH, whose slides REST callers may refer to."""
     public_url: str | None = None
     """Where browsers reach the service, when that is through a proxy."""
@@ -51,11 +66,6 @@ class Settings(EnvironmentSettings):
     max_image_pixels: PositiveInt = 100_000_000
     max_sheet_bytes: PositiveInt = GIB
     max_sheet_rows: PositiveInt = 2_000_000
-
-    @field_validator("archive_roots", mode="before")
-    @classmethod
-    def _split_like_path(cls, roots: object) -> object:
-        return [root for root in roots.split(os.pathsep) if root] if isinstance(roots, str) else roots
 
     @field_validator("home")
     @classmethod

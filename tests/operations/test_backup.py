@@ -164,3 +164,12 @@ def test_what_a_newer_version_wrote_is_refused_untouched(archive, open_archive, 
         open_archive(database_url=archive.settings.database_url)
     assert command(archive, "doctor", "--json", status=1)["findings"][-1]["code"] == "archive_too_new"
     assert all_rows(archive) == before
+
+
+def test_downloaded_weights_stay_out_of_a_backup(open_archive, tmp_path):
+    archive = open_archive()
+    for folder in ("cache", "models"):
+        (archive.settings.home / folder).mkdir()
+        (archive.settings.home / folder / "weights").write_bytes(b"1")
+    path, _ = back_up(archive, tmp_path / "backup.zip", lambda _: None)
+    assert [name for name in zipfile.ZipFile(path).namelist() if name.startswith("files/")] == ["files/models/weights"]

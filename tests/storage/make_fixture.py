@@ -52,10 +52,10 @@ def main(number):
                 ],
                 "recipe": [recipe.model_dump(mode="json"), recipe.key],
             }
-            back_up(archive, folder / "backup.tar", lambda _: None)
+            back_up(archive, folder / "backup.zip", lambda _: None)
         (folder / "expected.json").write_text(json.dumps(expected))
         with tarfile.open(Path(__file__).with_name(f"format-{number}.tar.xz"), "x:xz") as fixture:
-            for name in ("home/parfocal.db", "home/snapshots", "backup.tar", "expected.json"):
+            for name in ("home/parfocal.db", "home/snapshots", "backup.zip", "expected.json"):
                 fixture.add(folder / name, name)
 
 

@@ -54,7 +54,7 @@ def test_a_stored_archive_searches_as_it_did(stored, open_archive):
 
 
 def test_a_stored_backup_restores(stored, archive):
-    restore(archive, stored / "backup.tar", lambda _: None)
+    restore(archive, stored / "backup.zip", lambda _: None)
     assert_unchanged(archive, stored)
 
 

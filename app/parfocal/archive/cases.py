@@ -10,7 +10,7 @@ from sqlalchemy.orm import Session
 from parfocal.archive.merges import Identity, merges_into, survivors
 from parfocal.archive.metadata import Source, set_metadata
 from parfocal.archive.tombstones import Gone, Mark, accession_mark, patient_mark, pseudonym, series_mark
-from parfocal.db.database import BATCH_ROWS
+from parfocal.db.batches import batched
 from parfocal.db.tables.hospital import Case, FetchedSeries, SeenSeries
 from parfocal.db.tables.jobs import Job
 from parfocal.db.tables.slides import Slide
@@ -25,8 +25,8 @@ Values = dict[str, str | None]
 
 def apply_cases(session: Session, slides: Sequence[Slide]) -> None:
     """Give slides what their cases and patient merges already know, and take back what no longer holds."""
-    for start in range(0, len(slides), BATCH_ROWS):
-        _apply(session, slides[start : start + BATCH_ROWS])
+    for batch in batched(slides):
+        _apply(session, batch)
 
 
 def names_another_patient(session: Session, slide: Slide, case: Case) -> bool:
@@ -48,9 +48,8 @@ def former_patient(session: Session, identity: Identity) -> list[str | None]:
 def forget_cases(session: Session, gone: Gone) -> list[Mark]:
     """Delete what is known of these slides' series and, when a whole patient goes, their cases and merges."""
     marks = []
-    keys = [slide.key for slide in gone.slides]
-    for start in range(0, len(keys), BATCH_ROWS):
-        fetched = select(FetchedSeries.digest).where(FetchedSeries.slide_key.in_(keys[start : start + BATCH_ROWS]))
+    for keys in batched(slide.key for slide in gone.slides):
+        fetched = select(FetchedSeries.digest).where(FetchedSeries.slide_key.in_(keys))
         marks += [series_mark(digest) for digest in session.scalars(fetched)]
         session.execute(delete(SeenSeries).where(SeenSeries.digest.in_(fetched)))
     if gone.patient is not None:

@@ -8,6 +8,7 @@ from sqlalchemy.orm import Session
 
 from parfocal.archive.metadata import IDENTIFIERS, LABELS
 from parfocal.archive.packing import by_magnification, pack, unpack
+from parfocal.db.batches import batched
 from parfocal.db.database import BATCH_ROWS
 from parfocal.db.tables.features import DescriptorRow
 from parfocal.db.tables.slides import Slide
@@ -49,9 +50,7 @@ def entries(session: Session, generation_id: int, slide_keys: Collection[int] | 
     if slide_keys is None:
         queries = [query.execution_options(yield_per=BATCH_ROWS)]
     else:
-        keys = sorted(slide_keys)
-        batches = (keys[start : start + BATCH_ROWS] for start in range(0, len(keys), BATCH_ROWS))
-        queries = [query.where(DescriptorRow.slide_key.in_(batch)) for batch in batches]
+        queries = [query.where(DescriptorRow.slide_key.in_(batch)) for batch in batched(sorted(slide_keys))]
     for each in queries:
         for row in session.execute(each):
             yield Entry(row.key, row.fingerprint, labels_of(row), _unpacked(row.arrays))

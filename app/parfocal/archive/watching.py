@@ -1,20 +1,17 @@
 """Watched folders. They are polled, because network shares do not tell of changes made by other machines."""
 
-import os
 import time
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Annotated
 
-from pydantic import BeforeValidator, PositiveFloat
-from pydantic_settings import NoDecode
+from pydantic import PositiveFloat
 
 from parfocal.archive.handle import Archive
 from parfocal.archive.scanning import Scan, scan
 from parfocal.archive.sheets.folders import FOLDER_SHEET, read_sheets
 from parfocal.archive.status import FILE_MISSING
 from parfocal.errors import ParfocalError
-from parfocal.settings import EnvironmentSettings
+from parfocal.settings import EnvironmentSettings, Folders
 from parfocal.slides.discovery import SlideFile
 
 _LONGEST_REST_SECONDS = 10.0
@@ -22,12 +19,8 @@ _REST_PER_SCAN = 10
 """A large share is left alone for this many times as long as its scan took."""
 
 
-def _split_like_path(folders: object) -> object:
-    return [folder for folder in folders.split(os.pathsep) if folder] if isinstance(folders, str) else folders
-
-
 class WatchSettings(EnvironmentSettings):
-    watched_folders: Annotated[tuple[Path, ...], NoDecode, BeforeValidator(_split_like_path)] = ()
+    watched_folders: Folders = ()
     """Folders, separated as in PATH, whose new and changed slides this machine indexes as they appear."""
     settle_seconds: PositiveFloat = 60
     """How long a watched file must stay unchanged before it is taken to be complete."""

@@ -176,10 +176,7 @@ def _secret(what: str) -> str:
 
 
 def _checked(kind: type[Model], **given: object) -> Model:
-    from pydantic import ValidationError
+    from parfocal.cli.options import options_checked
 
-    try:
+    with options_checked():
         return kind(**{name: value for name, value in given.items() if value is not None})
-    except ValidationError as error:
-        faults = (": ".join([*map(str, fault["loc"][-1:]), fault["msg"]]) for fault in error.errors())
-        raise InvalidInput("invalid_request", f"{'; '.join(faults)}.") from None

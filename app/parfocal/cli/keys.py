@@ -7,7 +7,6 @@ import typer
 
 from parfocal.cli.opening import open_archive
 from parfocal.cli.output import AsJson, print_json, print_table, printable
-from parfocal.errors import InvalidInput
 
 commands = typer.Typer()
 keys = typer.Typer(name="keys", help="Manage API keys.", no_args_is_help=True)
@@ -100,16 +99,12 @@ def audit(
     as_json: AsJson = False,
 ) -> None:
     """Show who viewed, searched, changed, exported or deleted what, newest first."""
-    from pydantic import ValidationError
-
     from parfocal.archive.audit_queries import AuditQuery, list_entries
+    from parfocal.cli.options import options_checked
 
     named = {"actor": actor, "action": action, "target": target, "patient": patient, "accession": accession}
-    try:
+    with options_checked():
         query = AuditQuery.model_validate({**named, "since": since, "until": until, "limit": limit, "cursor": cursor})
-    except ValidationError as error:
-        [fault, *_] = error.errors()
-        raise InvalidInput("invalid_request", f"Correct --{fault['loc'][0]}. {fault['msg']}.") from None
     page = list_entries(open_archive(), query)
     if as_json:
         return print_json(page.model_dump(mode="json"))

@@ -4,8 +4,6 @@ from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
-from pydantic import ValidationError
-
 from parfocal.archive.handle import Archive
 from parfocal.archive.queries.by_region import search_image
 from parfocal.archive.queries.replies import WARNINGS, SearchReply
@@ -15,6 +13,7 @@ from parfocal.archive.readers import Readers
 from parfocal.archive.slides import find_slide
 from parfocal.cli.auditing import audit_command
 from parfocal.cli.opening import open_archive
+from parfocal.cli.options import options_checked
 from parfocal.cli.output import print_table, printable, say
 from parfocal.errors import InvalidInput, NotFound, TooLarge
 from parfocal.jobs.launch import embedded_workers
@@ -50,11 +49,8 @@ def run(
 ) -> SearchReply:
     archive = open_archive()
     examples = [{"slide_id": _indexed(archive, each) or each} for each in like]
-    try:
+    with options_checked():
         request = SearchRequest.model_validate({**options, "slide_id": "", "like": examples})
-    except ValidationError as error:
-        fault = error.errors()[0]
-        raise InvalidInput("invalid_request", f"{fault['loc'][0]}: {fault['msg']}.") from None
     if Path(query).suffix.lower() in _PICTURE_SUFFIXES and Path(query).is_file():
         return _search_picture(archive, Path(query), request, taken_at or (fallback_mpp and 10 / fallback_mpp))
     if taken_at is not None:

@@ -6,15 +6,15 @@ import shutil
 from pathlib import Path
 from typing import Any
 
-from pydantic import TypeAdapter, ValidationError
+from pydantic import TypeAdapter
 from sqlalchemy import select
 
 from parfocal.archive.handle import Archive
 from parfocal.archive.training import classifiers
 from parfocal.archive.training.predictions import PREDICT_JOB
-from parfocal.archive.training.reports import set_name
 from parfocal.archive.training.starting import start_training
 from parfocal.cli.opening import open_archive
+from parfocal.cli.options import options_checked
 from parfocal.cli.output import print_json, print_table, say
 from parfocal.cli.searching import grouped, numbers
 from parfocal.cli.waiting import wait_for_job
@@ -24,6 +24,7 @@ from parfocal.db.tables.jobs import Job
 from parfocal.errors import InvalidInput
 from parfocal.jobs.launch import embedded_workers
 from parfocal.jobs.queue import UNFINISHED
+from parfocal.search.evaluation.results import set_name
 from parfocal.settings import MAX_PAGE
 from parfocal_models.training.settings import TrainingSettings
 
@@ -113,11 +114,8 @@ def _settings(asked: dict[str, Any], report: Path | None) -> TrainingSettings:
         asked["filters"] = grouped(asked["filters"])
     if "base" in asked and Path(asked["base"]).exists():  # The worker runs in another folder.
         asked["base"] = str(Path(asked["base"]).resolve())
-    try:
+    with options_checked(depth=1):
         return TypeAdapter[TrainingSettings](TrainingSettings).validate_python(asked)
-    except ValidationError as error:
-        fault = error.errors()[0]
-        raise InvalidInput("invalid_request", f"--{str(fault['loc'][1]).replace('_', '-')}: {fault['msg']}.") from None
 
 
 def _check_writable(report: Path | None) -> None:

@@ -8,10 +8,11 @@ from sqlalchemy import insert, select
 from parfocal.archive.bags import stream_bags
 from parfocal.archive.handle import Archive
 from parfocal.archive.training.cohorts import Cohort
-from parfocal.archive.training.reports import Details, Split, Summary, set_name
+from parfocal.archive.training.reports import Details, Split, Summary
 from parfocal.db.tables.slides import Slide
 from parfocal.db.tables.training import ClassifierRow, TrainedOn
 from parfocal.jobs.leases import Lease
+from parfocal.search.evaluation.results import set_name
 from parfocal.search.evaluation.scores import Scores
 from parfocal_models.classifiers.classifier import calibration_error
 from parfocal_models.classifiers.study import Study, Trial

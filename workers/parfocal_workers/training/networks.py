@@ -5,9 +5,10 @@ from pathlib import Path
 
 from parfocal.archive.handle import Archive
 from parfocal.archive.recipes import current_recipe, stored_recipe
-from parfocal.archive.training.reports import encoder_report, set_name
+from parfocal.archive.training.reports import encoder_report
 from parfocal.db.base import Json
 from parfocal.jobs.leases import Lease
+from parfocal.search.evaluation.results import set_name
 from parfocal.search.evaluation.scores import Scores
 from parfocal_models.encoders.networks import load_network
 from parfocal_models.recipes import EncoderSpec, Recipe, default_recipe_name, resolve_encoder, resolve_recipe

@@ -37,10 +37,6 @@ class Details(BaseModel):
     splits: list[Split] = Field(description="The first one's model is the one that is kept.")
 
 
-def set_name(magnifications: Sequence[int]) -> str:
-    return "+".join(f"{magnification}x" for magnification in magnifications)
-
-
 def classifier_report(settings: ClassifierSettings, summary: Summary, details: Details) -> str:
     balance = "median frequency weights"
     if settings.most_per_class:

@@ -25,7 +25,8 @@ from parfocal_migrations.upgrade import REVISIONS
 MANIFEST, TABLES, FILES = "manifest.json", "tables/", "files/"
 
 _BLOCK_BYTES = 1024**2
-_NOT_COPIED = ("parfocal.db", "parfocal.db-wal", "parfocal.db-shm", "checkpoints", "lost+found")
+_NOT_COPIED = ("parfocal.db", "parfocal.db-wal", "parfocal.db-shm", "checkpoints", "cache", "lost+found")
+"""The container images keep downloaded weights in `cache`."""
 
 Advance = Callable[[int], object]
 """Is told of each further number of bytes."""
