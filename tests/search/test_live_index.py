@@ -19,6 +19,12 @@ from tests.support.archives import add_bags, features_near, run_jobs
 from tests.support.servers import wait_until
 
 
+@pytest.fixture(autouse=True)
+def as_in_a_larger_archive(monkeypatch):
+    """The first few slides each bring a new hash, and so a new snapshot in place of a change."""
+    monkeypatch.setattr("parfocal.archive.storing._FEW", 0)
+
+
 def add(archive, name, centre=1, **metadata):
     return add_bags(archive, name, features_near(centre, sum(name.encode())), **metadata)
 

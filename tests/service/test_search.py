@@ -85,6 +85,15 @@ def test_search_works_from_the_second_slide_and_warns_of_unknown_patients(archiv
         assert "patient_unknown" in reply.json()["warnings"]
 
 
+@pytest.mark.parametrize("order", [(0, 1, 2), (0, 2, 1), (2, 1, 0)])
+def test_the_first_few_slides_rank_rightly_before_any_refit(open_archive, order):
+    archive, slides = open_archive(), [("query", 1), ("alike", 1), ("other", 2)]
+    ids = {slides[n][0]: add_bags(archive, slides[n][0], features_near(slides[n][1], n)) for n in order}
+    hits = client_for(archive).post("/search", json={"slide_id": ids["query"], "method": "multi"}).json()["hits"]
+    assert hits[0]["slide"]["name"] == "alike"
+    assert hits[0]["distance"] < hits[1]["distance"] / 3
+
+
 def test_a_batch_answers_in_order_and_isolates_errors(archive, ids):
     queries = [{"slide_id": ids["far"], "k": 1}, {"slide_id": "nothing"}, {"slide_id": ids["query"], "k": 2}]
     items = client_for(archive).post("/search/batch", json={"queries": queries}).json()["items"]

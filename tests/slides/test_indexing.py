@@ -83,6 +83,7 @@ from parfocal_models.recipes import Sampling, resolve_recipe
 from parfocal_workers.pipeline import process_slide
 import psutil
 
+Path("run").mkdir()
 recipe = resolve_recipe({recipe!r}).model_copy(update={{"sampling": Sampling()}})
 load_encoders(recipe)
 before = psutil.Process().memory_info().rss

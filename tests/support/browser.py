@@ -69,7 +69,7 @@ def watched_page(browser, url, key=None, **options):
             raise
     origins = (f"{url}/", f"blob:{url}/", "data:", *page.expected_origins)
     assert [each for each in requests if not each.startswith(origins)] == []
-    assert [each for each in errors if not any(part in each for part in page.expected_errors)] == []
+    assert [each for each in errors if not any(part in each for part in page.expected_errors)] == [], errors
 
 
 @contextmanager

@@ -245,7 +245,9 @@ def test_an_upload_is_followed_and_its_missing_scale_is_typed_in_place(site, pag
     finished.get_by_role("link").click()
     expect(page.locator(".hit").first).to_be_visible()
     expect(page.locator(".panel .notice")).to_have_text(WARNINGS["patient_unknown"])
-    site.client.delete(urlsplit(page.url).path).raise_for_status()
+    slide = urlsplit(page.url).path
+    page.close()  # The viewer is still asking for tiles.
+    site.client.delete(slide).raise_for_status()
 
 
 def test_the_rest_reference_calls_the_service_with_the_session(page):

@@ -6,12 +6,13 @@ from dataclasses import replace
 from datetime import timedelta
 
 import numpy as np
+from numpy.typing import NDArray
 from sqlalchemy import delete, select, update
 from sqlalchemy.orm import Session
 
-from parfocal.archive.bags import Bags, features_of, replace_bags
+from parfocal.archive.bags import Bags, features_of, load_bags, replace_bags
 from parfocal.archive.descriptors import add_descriptors
-from parfocal.archive.generations import Generation, load_generation
+from parfocal.archive.generations import Generation, load_generation, median_vector
 from parfocal.archive.training.predictions import renew_predictions
 from parfocal.db.base import now
 from parfocal.db.changes import record_changes
@@ -22,12 +23,15 @@ from parfocal.db.tables.slides import Slide
 from parfocal.errors import SlideError
 from parfocal.jobs.dispatch import wake_after_commit
 from parfocal.jobs.queue import Priority, enqueue
-from parfocal_models.hashing import fit_hasher
+from parfocal.search.entries import fit_scales
+from parfocal_models.hashing import Hasher, fit_hasher
 
 REFIT_JOB = "refit"
 
 _FIRST_FIT_ROWS = 2000
 """Keeps the first fit brief, as it runs inside a transaction."""
+_FEW = 8
+"""In a smaller archive each slide changes what is typical, so a hash fitted without it would misjudge it."""
 
 
 def store_bags(session: Session, recipe_key: str, slides: Sequence[tuple[Slide, Bags]]) -> None:
@@ -42,15 +46,14 @@ def store_bags(session: Session, recipe_key: str, slides: Sequence[tuple[Slide, 
         state.generation_id = add_generation(session, Generation(recipe_key), bags_fitted={}).id
     rows = session.scalars(select(GenerationRow).where(GenerationRow.recipe_key == recipe_key)).all()
     for row in rows:
-        generation = covering(session, row, bags_by_key)
-        session.execute(
-            delete(DescriptorRow).where(DescriptorRow.generation_id == row.id, DescriptorRow.slide_key.in_(bags_by_key))
-        )
-        add_descriptors(
-            session, row.id, {key: generation.describe(features_of(bags)) for key, bags in bags_by_key.items()}
-        )
+        _describe(session, row, covering(session, row, bags_by_key), bags_by_key)
         added = Counter(str(each) for slide, bags in slides for each in bags if str(each) not in slide.patches)
         row.bags_added = dict(added + Counter(row.bags_added))
+        if (
+            row.id == state.generation_id
+            and max((Counter(row.bags_fitted) + Counter(row.bags_added)).values(), default=0) < _FEW
+        ):
+            _fit_to_all(session, row)
 
     if recipe_key == state.recipe_key:
         for slide, bags in slides:
@@ -101,15 +104,44 @@ def covering(session: Session, row: GenerationRow, bags_by_key: Mapping[int, Bag
     """The generation, given a rough hash for any magnification it has not met, so that search never waits for a fit."""
     generation = load_generation(session, row)
     for magnification in {each for bags in bags_by_key.values() for each in bags} - generation.hashers.keys():
-        patches = np.concatenate(
-            [bags[magnification].features for bags in bags_by_key.values() if magnification in bags]
-        )
-        hasher = fit_hasher(patches[:: 1 + len(patches) // _FIRST_FIT_ROWS].astype(np.float32), "itq")
         generation = replace(
             generation,
-            hashers={**generation.hashers, magnification: hasher},
+            hashers={**generation.hashers, magnification: _rough_hash(_at(magnification, bags_by_key))},
             scales={**generation.scales, magnification: 1.0},
         )
         generation.write_to(row)
         row.revision += 1
     return generation
+
+
+def _fit_to_all(session: Session, row: GenerationRow) -> None:
+    keys = session.scalars(select(DescriptorRow.slide_key).where(DescriptorRow.generation_id == row.id)).all()
+    in_order = session.scalars(select(Slide.key).where(Slide.key.in_(keys)).order_by(Slide.fingerprint)).all()
+    bags_by_key, before = load_bags(session, row.recipe_key, in_order), load_generation(session, row)
+    features = {each: found for each in before.hashers if (found := _at(each, bags_by_key))}
+    medians = {each: np.stack([median_vector(bag) for bag in found]) for each, found in features.items()}
+    generation = replace(
+        before,
+        hashers=before.hashers | {each: _rough_hash(found) for each, found in features.items()},
+        scales=before.scales | fit_scales(medians),
+    )
+    generation.write_to(row)
+    row.revision += 1
+    _describe(session, row, generation, bags_by_key)
+
+
+def _describe(session: Session, row: GenerationRow, generation: Generation, bags_by_key: Mapping[int, Bags]) -> None:
+    session.execute(
+        delete(DescriptorRow).where(DescriptorRow.generation_id == row.id, DescriptorRow.slide_key.in_(bags_by_key))
+    )
+    add_descriptors(session, row.id, {key: generation.describe(features_of(bags)) for key, bags in bags_by_key.items()})
+
+
+def _at(magnification: int, bags_by_key: Mapping[int, Bags]) -> list[NDArray[np.float32]]:
+    found = (bags[magnification] for bags in bags_by_key.values() if magnification in bags)
+    return [bag.features.astype(np.float32) for bag in found]
+
+
+def _rough_hash(features: Sequence[NDArray[np.float32]]) -> Hasher:
+    patches = np.concatenate(features)
+    return fit_hasher(patches[:: 1 + len(patches) // _FIRST_FIT_ROWS], "itq")
