@@ -34,6 +34,7 @@ from tests.support.archives import client_for
 from tests.support.encoders import tiny_recipe
 
 OWN_RATE_TARGET = 0.9
+ROUNDS = 3
 LOADER_TARGET = 3.0
 GPU_SHAPES = {"ViT-S": "vit_small_patch16_224", "ViT-g": "vit_giant_patch14_dinov2"}
 GPU_SAMPLING = Sampling(budget={20: 4096, 10: 1024, 5: 256})
@@ -77,8 +78,10 @@ def against_own_rate(slides: dict[str, Path], recipe_name: str, warm_up: Path) -
     whole_job(warm_up, recipe_name)  # A worker's first job also pays for imports and loading the encoder.
     for scan, path in slides.items():
         _, pixels = planned(path, recipe.sampling)
-        own = seconds_of(partial(warm_encoder(recipe, pixels).embed, pixels))
-        whole, steps = whole_job(path, recipe_name)
+        alone = partial(warm_encoder(recipe, pixels).embed, pixels)
+        # In turns, because a shared machine's speed drifts by more than the difference that is measured.
+        rounds = [(seconds_of(alone), *whole_job(path, recipe_name)) for _ in range(ROUNDS)]
+        own, whole, steps = sorted(rounds, key=lambda each: each[0] / each[1])[ROUNDS // 2]
         rates = [f"{len(pixels) / seconds:.1f}" for seconds in (own, whole)]
         times = [f"{steps[step]:.2f}" for step in ("mask", "read", "embed")]
         outcome = f"{OWN_RATE_TARGET:.0%} {verdict(own / whole >= OWN_RATE_TARGET)}"
