@@ -8,7 +8,7 @@ from threading import Event
 
 import pytest
 
-from parfocal.archive import live_index, snapshots
+from parfocal.archive import snapshots
 from parfocal.archive.deletion import delete_slide
 from parfocal.archive.live_index import LiveIndex
 from parfocal.archive.queries.requests import SearchRequest
@@ -133,12 +133,46 @@ def test_a_long_backlog_is_built_afresh_instead_of_held_in_memory(archive, query
     assert len(set(stamps(archive))) == 1
 
 
-def test_a_server_writes_the_snapshot_again_after_a_deletion(archive, query, monkeypatch):
-    monkeypatch.setattr(live_index, "ERASE_SECONDS", 0)
-    folder = snapshot_file(archive).parent
+def test_a_restart_after_a_deletion_keeps_the_snapshot(archive, query):
+    second = add(archive, "second", diagnosis="A rare disease")
+    shutil.rmtree(archive.settings.snapshots)
+    restart(archive)
+    assert names_near(archive, query) == {"first", "second"}
+    path = snapshot_file(archive)
+    before = stamps(archive)[0]
+    assert b"A rare disease" in path.read_bytes()
+
+    delete_slide(archive, second)
+
+    assert b"A rare disease" not in path.read_bytes()
+    restart(archive)
+    assert names_near(archive, query) == {"first"}
+    assert stamps(archive)[0] == before
+
+
+def test_a_server_with_a_folder_of_its_own_erases_what_another_deleted(archive, query, tmp_path):
+    elsewhere = LiveIndex(archive.database, tmp_path / "elsewhere")
+    elsewhere.tidy()
+    (folder,) = (tmp_path / "elsewhere").iterdir()
     delete_slide(archive, query)
-    with archive.live_index.maintained():
-        wait_until(lambda: len(Index.open(folder) or ()) == 1, what="the snapshot")
+    assert len(Index.open(folder)) == 2
+    with elsewhere.maintained():
+        wait_until(lambda: len(Index.open(folder)) == 1, what="the erasure")
+
+
+def test_a_slide_that_comes_back_with_an_older_database_is_found_again(open_archive):
+    archive = open_archive()
+    query, other = add(archive, "query"), add(archive, "other")
+    assert names_near(archive, query) == {"other"}
+    with (
+        closing(sqlite3.connect(archive.settings.home / "parfocal.db")) as live,
+        closing(sqlite3.connect(":memory:")) as copy,
+    ):
+        live.backup(copy)
+        delete_slide(archive, other)
+        copy.backup(live)
+    restart(archive)
+    assert names_near(archive, query) == {"other"}
 
 
 def test_sixteen_clients_never_see_a_deleted_slide(archive, query, monkeypatch):

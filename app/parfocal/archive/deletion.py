@@ -41,16 +41,17 @@ class DeletionView(BaseModel):
 def delete_slide(archive: Archive, slide_id: str) -> Deleted:
     with archive.write() as session:
         slide = get_slide(session, slide_id)
-        deleted = _erase(session, archive.settings, slide.id, Gone(_with_copies(session, Slide.key == slide.key)))
-    remove_residue(archive, deleted.slide_ids)
-    return deleted
+        erased = _erase(session, archive.settings, slide.id, Gone(_with_copies(session, Slide.key == slide.key)))
+    remove_residue(archive, erased)
+    return Deleted(id=slide.id, slide_ids=list(erased.values()))
 
 
 def delete_patient(archive: Archive, patient: str, issuer: str | None = None) -> Deleted:
+    deletion_id = new_id()
     with archive.write() as session:
-        deleted = _erase(session, archive.settings, new_id(), belongings(session, patient, issuer))
-    remove_residue(archive, deleted.slide_ids)
-    return deleted
+        erased = _erase(session, archive.settings, deletion_id, belongings(session, patient, issuer))
+    remove_residue(archive, erased)
+    return Deleted(id=deletion_id, slide_ids=list(erased.values()))
 
 
 def belongings(session: Session, patient: str, issuer: str | None) -> Gone:
@@ -109,7 +110,8 @@ def _with_copies(session: Session, which: ColumnElement[bool]) -> Sequence[Slide
     return session.scalars(select(Slide).where(Slide.key.in_(keys) | Slide.duplicate_of_key.in_(keys))).all()
 
 
-def _erase(session: Session, settings: Settings, deletion_id: str, gone: Gone) -> Deleted:
+def _erase(session: Session, settings: Settings, deletion_id: str, gone: Gone) -> dict[int, str]:
+    """The deleted slides' ids, by key."""
     in_sheets = session.scalar(select(SheetRow.id).where(SheetRow.patient == (gone.patient or "")).limit(1))
     known_elsewhere = [*forget_rows(session, gone), *forget_cases(session, gone)]
     if not (gone.slides or in_sheets or known_elsewhere):
@@ -124,7 +126,7 @@ def _erase(session: Session, settings: Settings, deletion_id: str, gone: Gone) -
         in_use = select(Slide.key).where(getattr(Slide, field) == Term.spelling).exists()
         forgotten = delete(Term).where(Term.field == field, ~in_use).returning(Term.spelling)
         forget_labels(session, session.scalars(forgotten).all())
-    return Deleted(id=deletion_id, slide_ids=[slide.id for slide in gone.slides])
+    return {slide.key: slide.id for slide in gone.slides}
 
 
 def _marks(session: Session, settings: Settings, gone: Gone) -> Iterator[Mark]:

@@ -19,8 +19,6 @@ from parfocal.search.index import warm_up
 __all__ = ["LiveIndex", "View"]
 
 FOLLOW_SECONDS = 1.0
-ERASE_SECONDS = 60.0
-"""How long after a deletion the snapshot is written again without the slide. One rewrite serves a run of them."""
 _REST_FACTOR = 4
 
 _log = logging.getLogger(__name__)
@@ -53,8 +51,7 @@ class LiveIndex:
         """Catch up, and fold the changes into a new snapshot if that is due. Searches go on meanwhile."""
         with self.reading() as (_, view):
             pass
-        overdue = view.deleted_since is not None and time.monotonic() - view.deleted_since >= ERASE_SECONDS
-        if overdue or view.index.wants_compaction:
+        if view.index.wants_compaction:
             compacted = self._snapshots.compacted(view)
             with self._lock, self._database.read() as session:
                 if self._view and self._view.lineage == compacted.lineage:

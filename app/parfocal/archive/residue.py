@@ -2,20 +2,21 @@
 
 import shutil
 import sqlite3
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from contextlib import closing, suppress
 
 from parfocal.archive.handle import Archive
 from parfocal.archive.tombstones import buried, upload_mark
+from parfocal.search.erasure import erase
 
 _CHECKPOINT_SECONDS = 1
 
 
-def remove_residue(archive: Archive, slide_ids: Iterable[str]) -> None:
-    """Call once the deletion has committed. The next process that needs a snapshot writes a new one."""
-    _remove_uploads(archive, slide_ids)
-    for snapshot in archive.settings.snapshots.glob("*/*.snapshot"):
-        snapshot.unlink(missing_ok=True)
+def remove_residue(archive: Archive, ids_by_key: Mapping[int, str]) -> None:
+    """Call once the deletion has committed."""
+    _remove_uploads(archive, ids_by_key.values())
+    for folder in archive.settings.snapshots.glob("*/"):
+        erase(folder, ids_by_key)
     _empty_write_ahead_log(archive)
 
 

@@ -2,9 +2,8 @@
 
 import logging
 import shutil
-import time
 from collections.abc import Collection, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import NamedTuple
@@ -20,6 +19,7 @@ from parfocal.db.database import state_of
 from parfocal.db.tables.features import DescriptorRow, GenerationRow
 from parfocal.db.tables.state import Change
 from parfocal.search.entries import GROUP, Entry
+from parfocal.search.erasure import erase
 from parfocal.search.index import Index
 from parfocal.search.snapshot import remove_partial
 
@@ -50,8 +50,6 @@ class View:
     lineage: Lineage
     counter: int
     nonce: int
-    deleted_since: float | None = None
-    """When this process first saw the deletion of a slide that may still be in the snapshot."""
 
 
 def lineage_of(session: Session, row: GenerationRow) -> Lineage:
@@ -66,7 +64,7 @@ class Snapshots:
     def current(self, session: Session, row: GenerationRow, view: View | None) -> View:
         """The index as the session sees it, from the nearest start: `view`, the snapshot, or else the database."""
         lineage = lineage_of(session, row)
-        if view and view.lineage == lineage and (found := _replayed(session, view)):
+        if view and view.lineage == lineage and (found := self._replayed(session, view)):
             return found
         if found := self._from_snapshot(session, row):
             return found
@@ -98,9 +96,25 @@ class Snapshots:
         index = Index.open(self._root / str(lineage))
         if index is None or index.stamp.get("lineage") != str(lineage):
             return None
-        view = _replayed(session, _view(lineage, load_generation(session, row), index))
+        view = self._replayed(session, _view(lineage, load_generation(session, row), index))
         slides = select(func.count()).where(DescriptorRow.generation_id == row.id)
         return view if view and len(view.index) == session.scalar(slides) else None
+
+    def _replayed(self, session: Session, view: View) -> View | None:
+        """None if the view is not from this database's past, or so far behind that building afresh is as quick."""
+        counter = state_of(session).counter
+        if view.counter > counter or view.nonce != _nonce(session, view.counter):
+            return None
+        keys = changed_since(session, view.counter)
+        if len(keys) > max(len(view.index) // 4, _FEWEST_TO_REBUILD):
+            return None
+        present = list(_entries(session, view.generation_id, keys))
+        if deleted := keys - {entry.key for entry in present}:
+            # Whoever deleted them may have another folder, or may have come before this snapshot was in place.
+            with suppress(OSError):
+                erase(self._root / str(view.lineage), deleted)
+        index = view.index.changed(present, deleted)
+        return replace(view, index=index, counter=counter, nonce=_nonce(session, counter))
 
     @contextmanager
     def _writing(self, lineage: Lineage) -> Iterator[Path]:
@@ -116,25 +130,6 @@ def _built(session: Session, row: GenerationRow, folder: Path | None) -> View:
     lineage, generation, counter = lineage_of(session, row), load_generation(session, row), state_of(session).counter
     stamp = _stamp(lineage, counter, _nonce(session, counter))
     return _view(lineage, generation, Index.build(_entries(session, row.id), generation.scales, folder, stamp))
-
-
-def _replayed(session: Session, view: View) -> View | None:
-    """None if the view is not from this database's past, or so far behind that building afresh is as quick."""
-    counter = state_of(session).counter
-    if view.counter > counter or view.nonce != _nonce(session, view.counter):
-        return None
-    keys = changed_since(session, view.counter)
-    if len(keys) > max(len(view.index) // 4, _FEWEST_TO_REBUILD):
-        return None
-    present = list(_entries(session, view.generation_id, keys))
-    deleted = keys - {entry.key for entry in present}
-    return replace(
-        view,
-        index=view.index.changed(present, deleted),
-        counter=counter,
-        nonce=_nonce(session, counter),
-        deleted_since=view.deleted_since or (time.monotonic() if deleted else None),
-    )
 
 
 def _stamp(lineage: Lineage, counter: int, nonce: int) -> dict[str, str | int]:

@@ -17,11 +17,13 @@ from parfocal.search.entries import Descriptor, Entry
 
 Columns = dict[str, NDArray[Any]]
 Rows = NDArray[np.int64]
+Span = tuple[str, slice]
+"""Some rows of the named column."""
 
 KEYS, FINGERPRINTS, LABELS, LEARNED = "keys", "fingerprints", "labels", "learned"
 CHUNK_SLIDES = 1024
 MEDIANS, CODES = "medians.", "codes."
-_COUNT = "count."
+LABEL_IDS, _COUNT = "label.", "count."
 
 
 def medians_column(magnification: int) -> str:
@@ -33,7 +35,7 @@ def codes_column(magnification: int) -> str:
 
 
 def label_column(field: str) -> str:
-    return f"label.{field}"
+    return LABEL_IDS + field
 
 
 def count_column(ragged: str) -> str:

@@ -17,7 +17,7 @@ from parfocal.search.patches import best_patches
 from parfocal.search.pool import Pool
 from parfocal.search.query import Hit, Method, PatchHit, Ranking, Scope
 from parfocal.search.ranking import Comparison, Standings
-from parfocal.search.segment import Mask, Segment
+from parfocal.search.segment import Erased, Mask, Segment
 from parfocal.search.shortlists import Shortlists
 
 Stamp = Mapping[str, str | int]
@@ -89,8 +89,8 @@ class Index:
     @classmethod
     def _from_arrays(cls, arrays: Columns, notes: Mapping[str, Any]) -> Self:
         segment = Segment({name: array for name, array in arrays.items() if not name.startswith(sketches.PREFIX)})
-        shortlists = Shortlists(segment, arrays)
-        return cls(dict(notes["scales"]), notes["stamp"], notes["shortlist_from"], shortlists, _Layer(segment))
+        shortlists, base = Shortlists(segment, arrays), _Layer(segment, segment.erased_rows())
+        return cls(dict(notes["scales"]), notes["stamp"], notes["shortlist_from"], shortlists, base)
 
     def __len__(self) -> int:
         return sum(map(len, self._layers))
@@ -131,6 +131,14 @@ class Index:
         comparison = Comparison.of(query, method, magnifications, self.scales)
         if not comparison.columns or k < 1:
             return Ranking([], [], 0)
+        index = self
+        while True:
+            try:
+                return index._rank(comparison, k, scope, exact, vote_weights or {})
+            except Erased as erased:
+                index = index.changed([], [erased.key])
+
+    def _rank(self, comparison: Comparison, k: int, scope: Scope, exact: bool, weights: Mapping[int, float]) -> Ranking:
         eligible = [layer.eligible(scope, comparison.columns) for layer in self._layers]
         shares = self._shares(eligible, comparison.columns)
         hits: dict[object, Hit] = {}
@@ -146,7 +154,7 @@ class Index:
                 break
             breadth *= 4
         best = list(hits.values())[:k]
-        votes = standings.votes(best, k, scope.best_per_group, vote_weights or {})
+        votes = standings.votes(best, k, scope.best_per_group, weights)
         return Ranking(best, votes, sum(vote.count for vote in votes))
 
     def search_patches(

@@ -24,6 +24,13 @@ from parfocal.search.query import Scope
 Mask = NDArray[np.bool_]
 
 
+class Erased(Exception):
+    """The slide was deleted, and blanked in the snapshot, after this segment was mapped."""
+
+    def __init__(self, key: int) -> None:
+        self.key = key
+
+
 class Segment:
     def __init__(self, columns: Columns) -> None:
         self.columns = columns
@@ -57,8 +64,13 @@ class Segment:
 
     def labels(self, row: int) -> Labels:
         starts = self.starts[LABELS]
-        labels: Labels = json.loads(self.columns[LABELS][starts[row] : starts[row + 1]].tobytes().decode())
+        if b"\0" in (text := self.columns[LABELS][starts[row] : starts[row + 1]].tobytes()):
+            raise Erased(int(self.keys[row]))
+        labels: Labels = json.loads(text.decode())
         return labels
+
+    def erased_rows(self) -> Rows:
+        return np.flatnonzero(self.columns[LABELS][self.starts[LABELS][:-1]] == 0) if len(self) else self.keys
 
     def within(self, scope: Scope) -> Mask:
         allowed = np.ones(len(self), bool)

@@ -13,7 +13,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from parfocal.search.columns import CHUNK_SLIDES, CODES, LEARNED, MEDIANS, Columns, Rows
+from parfocal.search.columns import CHUNK_SLIDES, CODES, LEARNED, MEDIANS, Columns, Rows, Span
 from parfocal.search.entries import scale_of
 from parfocal.search.faiss_scans import Bytes, ByteVectors
 from parfocal.search.segment import Mask, Segment
@@ -38,13 +38,11 @@ class Sketch:
     @classmethod
     def load_all(cls, arrays: Columns) -> dict[Space, Self]:
         """From the arrays that `sketch_arrays` gave, among any others."""
-        spaces = {name: name.split(":")[1].split("+") for name in arrays if name.startswith(PREFIX)}
         return {
             frozenset(space): cls(
                 space, arrays[f"{name}:projection"], arrays[f"{name}:offset"], ByteVectors(arrays[name])
             )
-            for name, space in spaces.items()
-            if name.count(":") == 1
+            for name, space in _spaces(arrays).items()
         }
 
     def nearest(self, query: Columns, count: int, allowed: Mask) -> Rows:
@@ -68,13 +66,30 @@ def sketch_arrays(segment: Segment, scales: Mapping[int, float], fewest: int) ->
         # A search at several magnifications scans each one's own sketch too, only to rank its hits there.
         most = _NARROW if len(medians) > len(space) == 1 and space[0] in medians else _WIDE
         projection, offset = _fit(segment, space, members, scales, most)
-        vectors = np.zeros((2 if space[0].startswith(CODES) else 1, len(segment), len(offset)), np.uint8)
+        vectors = np.zeros((_stand_ins(space), len(segment), len(offset)), np.uint8)
         for rows in np.array_split(members, -(-len(members) // CHUNK_SLIDES)):
             vectors[:, rows] = _quantised(np.dstack(_parts(segment, space, rows)) @ projection + offset)
         name = PREFIX + "+".join(space)
         yield f"{name}:projection", projection
         yield f"{name}:offset", offset
         yield name, ByteVectors.serialise(vectors.reshape(-1, len(offset)))
+
+
+def spans_of(arrays: Columns, rows: Sequence[int], slides: int) -> Iterator[Span]:
+    """Where these slides' stand-ins lie. A serialised FAISS index ends with its vectors."""
+    for name, space in _spaces(arrays).items():
+        width = len(arrays[f"{name}:offset"])
+        for first in range(len(arrays[name]) - _stand_ins(space) * slides * width, len(arrays[name]), slides * width):
+            yield from ((name, slice(first + row * width, first + (row + 1) * width)) for row in rows)
+
+
+def _spaces(arrays: Columns) -> dict[str, list[str]]:
+    names = (name for name in arrays if name.startswith(PREFIX) and name.count(":") == 1)
+    return {name: name.removeprefix(PREFIX).split("+") for name in names}
+
+
+def _stand_ins(space: Sequence[str]) -> int:
+    return 2 if space[0].startswith(CODES) else 1
 
 
 def _parts(segment: Segment, space: Sequence[str], rows: Rows) -> list[Vectors]:

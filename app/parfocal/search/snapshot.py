@@ -1,29 +1,33 @@
-"""Named arrays in one checksummed file, which is replaced whole and mapped by every process that reads it.
+"""Named arrays in one checksummed file, which is mapped by every process that reads it.
 
-The file is the arrays, then a JSON table of them, then the table's length and a digest of all that comes before.
+The file is the arrays, then a JSON table of them, then the table's length and a checksum of all that comes before.
+The checksum is the exclusive-or of each block's digest, so that rows can be blanked without reading the rest.
 """
 
+import fcntl
 import json
 import mmap
 import os
 import struct
-from collections.abc import Iterable, Mapping
-from contextlib import ExitStack
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from functools import reduce
+from operator import xor
 from pathlib import Path
 from tempfile import NamedTemporaryFile, TemporaryFile
 from typing import IO, Any
 
 import numpy as np
 from numpy.typing import NDArray
-from xxhash import xxh3_64
+from xxhash import xxh3_64_intdigest
 
-from parfocal.search.columns import Columns
+from parfocal.search.columns import Columns, Span
 
 FILE_NAME = "index.snapshot"
 _PARTIAL = ".partial"
-_FORMAT = 2
+_FORMAT = 3
 _ALIGNMENT = 64
-_BLOCK_BYTES = 1 << 20
+_BLOCK_BYTES = 1 << 18
 _NUMBER = struct.Struct("<Q")
 
 
@@ -48,24 +52,18 @@ def spooled(pieces: Iterable[tuple[str, NDArray[Any]]], folder: Path) -> Columns
 
 def write(folder: Path, arrays: Columns, notes: Mapping[str, Any]) -> Columns:
     """Replaces the folder's snapshot, and returns the same arrays mapped from it."""
-    digest = xxh3_64()
     with NamedTemporaryFile(dir=folder, suffix=_PARTIAL, delete=False) as file:
-
-        def append(data: bytes | memoryview) -> None:
-            digest.update(data)
-            file.write(data)
-
         try:
             table = {}
             for name, array in arrays.items():
-                append(bytes(-file.tell() % _ALIGNMENT))
+                file.write(bytes(-file.tell() % _ALIGNMENT))
                 table[name] = (file.tell(), array.dtype.str, array.shape)
-                append(np.ascontiguousarray(array).data)
+                file.write(np.ascontiguousarray(array).data)
             contents = json.dumps({"format": _FORMAT, "arrays": table, "notes": notes}).encode()
-            append(contents + _NUMBER.pack(len(contents)))
-            file.write(digest.digest())
+            file.write(contents + _NUMBER.pack(len(contents)) + _NUMBER.pack(0))
             file.flush()
-            # No fsync: a snapshot torn by a power cut fails its digest and is built again.
+            _amend_checksum(file, _checksum(file))
+            # No fsync: a snapshot torn by a power cut fails its checksum and is built again.
             Path(file.name).replace(folder / FILE_NAME)
         finally:
             Path(file.name).unlink(missing_ok=True)
@@ -81,24 +79,76 @@ def remove_partial(folder: Path) -> None:
 def read(folder: Path) -> tuple[Columns, dict[str, Any]] | None:
     """The arrays and notes, or None when the snapshot is missing or any byte of it is wrong."""
     try:
-        with (folder / FILE_NAME).open("rb") as file:
-            if not _intact(file):
+        with (folder / FILE_NAME).open("rb") as file, _locked(file, fcntl.LOCK_SH):
+            if _checksum(file) != _number_from_end(file, 1):
                 return None
-            file.seek(-2 * _NUMBER.size, os.SEEK_END)
-            (length,) = _NUMBER.unpack(file.read(_NUMBER.size))
-            file.seek(-_NUMBER.size - length, os.SEEK_CUR)
-            contents = json.loads(file.read(length))
-            return (_arrays(file, contents["arrays"]), contents["notes"]) if contents["format"] == _FORMAT else None
-    except OSError:
+            contents = _contents(file)
+            return _arrays(file, contents["arrays"]), contents["notes"]
+    except (OSError, ValueError):
         return None
 
 
-def _intact(file: IO[bytes]) -> bool:
-    digest = xxh3_64()
-    size = os.fstat(file.fileno()).st_size - digest.digest_size
-    for start in range(0, size, _BLOCK_BYTES):
-        digest.update(file.read(min(_BLOCK_BYTES, size - start)))
-    return file.read() == digest.digest()
+def blank(folder: Path, spans_of: Callable[[Columns], Iterable[Span]]) -> None:
+    """Writes zeros over rows, in the order given. Every process that maps the file sees them at once.
+
+    The file is not verified first, which would mean reading it all. A damaged one stays damaged, or raises.
+    """
+    with (folder / FILE_NAME).open("r+b") as file:
+        table = _contents(file)["arrays"]
+        arrays = _arrays(file, table)
+        places = [
+            (table[name][0] + rows.start * arrays[name].strides[0], arrays[name][rows].nbytes)
+            for name, rows in spans_of(arrays)
+            if arrays[name][rows].any()
+        ]
+        if not places:
+            return
+        blocks = {
+            block
+            for start, size in places
+            for block in range(start // _BLOCK_BYTES, (start + size - 1) // _BLOCK_BYTES + 1)
+        }
+        with _locked(file, fcntl.LOCK_EX):
+            before = _checksum(file, blocks)
+            for start, size in places:
+                os.pwrite(file.fileno(), bytes(size), start)
+            _amend_checksum(file, before ^ _checksum(file, blocks))
+
+
+@contextmanager
+def _locked(file: IO[bytes], mode: int) -> Iterator[None]:
+    fcntl.flock(file, mode)
+    try:
+        yield
+    finally:
+        fcntl.flock(file, fcntl.LOCK_UN)  # A mapping would keep the lock after the file is closed.
+
+
+def _checksum(file: IO[bytes], blocks: Iterable[int] | None = None) -> int:
+    size = _from_end(file, 1)
+    starts = range(0, size, _BLOCK_BYTES) if blocks is None else (block * _BLOCK_BYTES for block in blocks)
+    digests = (xxh3_64_intdigest(os.pread(file.fileno(), min(_BLOCK_BYTES, size - at), at), at) for at in starts)
+    return reduce(xor, digests, 0)
+
+
+def _amend_checksum(file: IO[bytes], difference: int) -> None:
+    os.pwrite(file.fileno(), _NUMBER.pack(_number_from_end(file, 1) ^ difference), _from_end(file, 1))
+
+
+def _contents(file: IO[bytes]) -> dict[str, Any]:
+    end, length = _from_end(file, 2), _number_from_end(file, 2)
+    contents: dict[str, Any] = json.loads(os.pread(file.fileno(), min(length, end), max(end - length, 0)))
+    if contents["format"] != _FORMAT:
+        raise ValueError("The snapshot is of another version.")
+    return contents
+
+
+def _from_end(file: IO[bytes], numbers: int) -> int:
+    return os.fstat(file.fileno()).st_size - numbers * _NUMBER.size
+
+
+def _number_from_end(file: IO[bytes], place: int) -> int:
+    return int(_NUMBER.unpack(os.pread(file.fileno(), _NUMBER.size, _from_end(file, place)))[0])
 
 
 def _mapped(file: IO[bytes]) -> mmap.mmap:
