@@ -18,6 +18,7 @@ from parfocal.archive.recipes import adopt_recipe
 from parfocal.archive.status import mark_faulty, mark_ready
 from parfocal.archive.storing import check_dimensions, postpone_refit, store_bags
 from parfocal.archive.tombstones import buried, name_mark
+from parfocal.db.tables.features import RecipeRow
 from parfocal.db.tables.slides import Slide
 from parfocal.errors import InvalidInput, SlideError
 from parfocal.slides.discovery import Skipped
@@ -124,6 +125,7 @@ def _store(
     link_known_metadata(session, list(new.values()))
     slides |= new
 
+    recipe_row = session.get_one(RecipeRow, recipe.key)
     changed: list[tuple[Slide, Bags]] = []
     for name, bag in batch.items():
         slide = slides[name]
@@ -131,7 +133,7 @@ def _store(
         try:
             if isinstance(bag, SlideError):
                 raise bag
-            check_dimensions(session, recipe.key, {magnification: bag})
+            check_dimensions(recipe_row, {magnification: bag})
         except SlideError as error:
             imported.refused[slide.key] = error
             if not slide.patches:

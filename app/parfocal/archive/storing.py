@@ -37,8 +37,9 @@ _FEW = 8
 def store_bags(session: Session, recipe_key: str, slides: Sequence[tuple[Slide, Bags]]) -> None:
     """Replace these slides' bags, and describe them in the generation in use and in any being built."""
     bags_by_key = {slide.key: bags for slide, bags in slides}
+    recipe = session.get_one(RecipeRow, recipe_key)
     for bags in bags_by_key.values():
-        check_dimensions(session, recipe_key, bags)
+        check_dimensions(recipe, bags)
     replace_bags(session, recipe_key, bags_by_key)
 
     state = state_of(session)
@@ -64,8 +65,7 @@ def store_bags(session: Session, recipe_key: str, slides: Sequence[tuple[Slide, 
             refit_if_doubled(session, rows[0])
 
 
-def check_dimensions(session: Session, recipe_key: str, bags: Bags) -> None:
-    recipe = session.get_one(RecipeRow, recipe_key)
+def check_dimensions(recipe: RecipeRow, bags: Bags) -> None:
     for magnification, bag in bags.items():
         found = bag.features.shape[1]
         if (expected := recipe.dimensions.get(str(magnification))) is None:
