@@ -44,7 +44,7 @@ class _Reader:
                 pass_fds=[theirs.fileno()],
                 env={**os.environ, "OPENBLAS_NUM_THREADS": "1"},
                 stdin=subprocess.DEVNULL,
-                start_new_session=True,  # Ctrl-C reaches only the service.
+                process_group=0,  # Ctrl-C reaches only the service.
             )
 
     def stop(self) -> None:

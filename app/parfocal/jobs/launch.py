@@ -28,7 +28,9 @@ def start_process(
         env={**_BRIEF_SPINNING, **(defaults or {}), **os.environ, **settings.as_environment()},
         stdin=subprocess.PIPE,
         stdout=2,  # A command's standard output is its result alone.
-        start_new_session=True,  # Ctrl-C reaches only the command, so that no job is blamed for it.
+        # Ctrl-C reaches only the command, so that no job is blamed for it. A session of its own would do that too,
+        # but Linux shares the cores evenly between sessions, whatever their niceness.
+        process_group=0,
     )
 
 
