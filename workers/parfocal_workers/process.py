@@ -9,6 +9,7 @@ from threading import Thread
 from typing import cast
 
 from parfocal.db.tables.jobs import Lane
+from parfocal.garbage import collect_seldom
 from parfocal.jobs.faults import is_disk_full
 from parfocal.logs import configure_logging, log_uncaught_errors
 
@@ -25,6 +26,7 @@ def begin_process(on_orphaned: Callable[[], object]) -> list[Lane]:
         on_orphaned()
 
     Thread(target=watch_parent, daemon=True).start()
+    collect_seldom()
     configure_logging(int(sys.argv[1]))
     log_uncaught_errors()
     return cast(list[Lane], sys.argv[2:])
