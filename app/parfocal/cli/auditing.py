@@ -5,10 +5,9 @@ import pwd
 import socket
 from collections.abc import Collection
 
-from typer._click.globals import get_current_context
-
 from parfocal.access.audit import Action, Deed, collect, record
 from parfocal.archive.handle import Archive
+from parfocal.cli.invocation import command_words
 
 _ACTIONS: dict[str, Action] = {
     "search": "search",
@@ -20,9 +19,8 @@ _ACTIONS: dict[str, Action] = {
 
 def audit_command(archive: Archive, targets: Collection[str] = ()) -> None:
     """`open_archive` calls this for every command. Call it again to name the slides that one was about."""
-    if (context := get_current_context(silent=True)) is None:
+    if not (words := command_words.get()):
         return
-    words = context.command_path.split()[1:]
     account = _account()
     deed = Deed(
         actor_id=f"account:{account}",

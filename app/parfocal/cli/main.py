@@ -17,10 +17,13 @@ from parfocal.cli import (
     setup,
     training,
 )
+from parfocal.cli.invocation import NotingCommand
 from parfocal.cli.output import report_error
 from parfocal.errors import ParfocalError
+from parfocal.garbage import collect_seldom
 
 app = typer.Typer(
+    cls=NotingCommand,
     help="Search pathology slide archives by appearance. Settings are PARFOCAL_* environment variables.",
     no_args_is_help=True,
     add_completion=False,
@@ -32,6 +35,7 @@ for feature in (serving, indexing, importing, bulk, search, evaluation, training
 
 
 def run() -> None:
+    collect_seldom()
     try:
         app(prog_name="parfocal")
     except ParfocalError as error:
