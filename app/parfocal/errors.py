@@ -1,6 +1,7 @@
 """Every failure a user can meet: a stable code, and a message that names the cause and the remedy."""
 
-from typing import ClassVar
+from collections.abc import Mapping
+from typing import Any, ClassVar
 
 
 class ParfocalError(Exception):
@@ -49,3 +50,10 @@ class Unavailable(ParfocalError):
     """Something Parfocal depends on is away; trying again later may help."""
 
     http_status = 503
+
+
+def in_plain_words(fault: Mapping[str, Any]) -> str:
+    """One of a pydantic error's faults, without the wording that only a Python programmer would follow."""
+    if fault["type"] in ("model_type", "model_attributes_type", "dict_type"):
+        return "Input should be an object"
+    return str(fault["msg"]).removeprefix("Value error, ")

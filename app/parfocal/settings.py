@@ -15,7 +15,7 @@ from pydantic import (
 )
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
-from parfocal.errors import InvalidInput
+from parfocal.errors import InvalidInput, in_plain_words
 
 GIB = 1024**3
 MAX_K = 1000
@@ -114,7 +114,9 @@ def from_environment(kind: type[Kind]) -> Kind:
         return kind()
     except ValidationError as error:
         faults = [
-            f"PARFOCAL_{str(fault['loc'][0]).upper()}: {fault['msg']}" if fault["loc"] else fault["msg"]
+            f"PARFOCAL_{str(fault['loc'][0]).upper()}: {in_plain_words(fault)}"
+            if fault["loc"]
+            else in_plain_words(fault)
             for fault in error.errors()
         ]
         raise InvalidInput("bad_setting", f"Correct these settings. {'; '.join(faults)}.") from None

@@ -166,8 +166,8 @@ def test_an_older_merge_never_undoes_a_newer_one(laboratory):
     ("message", "named"),
     [
         ({"updated_at": None}, "UTC offset"),
-        ({"updated_at": "2026-03-14T10:15:00"}, "timezone"),
-        ({"updated_at": "202603141015"}, "timezone"),
+        ({"updated_at": "2026-03-14T10:15:00"}, "UTC offset"),
+        ({"updated_at": "202603141015"}, "UTC offset"),
         ({"updated_at": "20260314"}, "UTC offset"),
         ({"updated_at": "2099-01-01T00:00:00Z"}, "future"),
         ({"diagnosis": "Papillary"}, "needs its status"),

@@ -6,9 +6,11 @@ from pathlib import Path
 
 import jsonschema
 import pytest
+from PIL import Image
 
 from tests.support.archives import client_for
 from tests.support.deployment import Deployment
+from tests.support.slides import real_field
 
 DOCS = Path(__file__).parents[2] / "docs"
 
@@ -34,9 +36,12 @@ def operations(client):
 def test_the_curl_and_python_examples_run(tmp_path, test_data, recipe):
     shutil.copy(test_data / "formats/CMU-1-Small-Region.svs", tmp_path / "slide.svs")
     shutil.copy(test_data / "formats/OS-1-detail.ome.tif", tmp_path / "large.tif")
+    (tmp_path / "share/2026").mkdir(parents=True)
+    shutil.copy(tmp_path / "slide.svs", tmp_path / "share/2026/old.svs")  # As a duplicate, it is never a hit.
+    Image.fromarray(real_field(test_data)[:448, :448]).save(tmp_path / "field.png")
     (tmp_path / "examples.py").write_text("\n".join(examples("api.md", "python")))
     script = "\n".join([*examples("api.md", "sh"), "echo; python examples.py"])
-    with Deployment(tmp_path / "home", recipe=recipe) as parfocal:
+    with Deployment(tmp_path / "home", recipe=recipe, archive_roots=tmp_path / "share") as parfocal:
         parfocal.serve()
         path = f"{Path(sys.executable).parent}:{parfocal.environment['PATH']}"
         environment = {**parfocal.environment, "PARFOCAL_URL": parfocal.url, "PATH": path}
@@ -45,6 +50,8 @@ def test_the_curl_and_python_examples_run(tmp_path, test_data, recipe):
     printed = [
         "ready\n",
         '"hits":[]',
+        '"stain":"H&E"',
+        "parfocal-slide-id: ",
         "hit: slide.svs Oncocytoma",
         "vote: Oncocytoma 1",
         "page: large.tif\npage: slide.svs",
@@ -72,6 +79,13 @@ def test_creating_operations_take_an_idempotency_key(client):
     for name, (request, operation) in operations(client)[1].items():
         creates = request.startswith("POST") and bool({"201", "202"} & operation["responses"].keys())
         assert [each["name"] for each in operation.get("parameters", [])].count("Idempotency-Key") == creates, name
+
+
+def test_every_operation_refers_to_one_problem_schema(client):
+    schema, found = operations(client)
+    problems = [operation["responses"]["4XX"]["content"]["application/problem+json"] for _, operation in found.values()]
+    assert {each["schema"]["$ref"] for each in problems} == {"#/components/schemas/Problem"}
+    assert "code" in schema["components"]["schemas"]["Problem"]["required"]
 
 
 def test_json_requests_have_examples_that_fit_their_schemas(client):

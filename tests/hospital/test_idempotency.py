@@ -65,6 +65,14 @@ def test_a_secret_is_not_shown_again(open_archive):
     assert len(client.get("/webhooks").json()["items"]) == 1
 
 
+def test_only_a_real_secret_is_withheld(open_archive):
+    client = client_for(open_archive())
+    first, again = (upload(client, "slide", patient="pf_1", site="whsec_") for _ in range(2))
+    assert again.json() == first.json()
+    first, again = (client.post("/keys", json={"name": "lis"}, headers={"Idempotency-Key": "key"}) for _ in range(2))
+    assert ("key" in first.json(), again.json()["code"]) == (True, "already_created")
+
+
 @given(st.lists(st.binary(max_size=30), max_size=4), st.integers(1, 50), st.integers(1, 50))
 def test_a_request_is_recognised_whatever_its_boundary_and_packets(parts, first_size, second_size):
     def fingerprint(boundary, packet_size):

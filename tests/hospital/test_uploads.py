@@ -219,6 +219,7 @@ def test_what_cannot_succeed_is_refused_before_any_byte(open_archive):
     }
     assert [reply.json()["code"] for reply in replies.values()] == list(replies)
     assert {reply.headers["Tus-Resumable"] for reply in replies.values()} == {"1.0.0"}
+    assert create(client, 5, filename=f"{'a' * 255}.svs").json()["code"] == "bad_filename"
 
 
 def test_the_protocols_refusals_and_ownership(local):

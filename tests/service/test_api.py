@@ -1,11 +1,14 @@
 import subprocess
 import sys
+from contextlib import closing
 
+import psycopg2
 import pytest
 from fastapi.testclient import TestClient
 
 from parfocal.access.sessions import sign_in_link
 from parfocal.api.app import create_app
+from parfocal.errors import Unavailable
 from parfocal.slides.synthetic import write_synthetic_slide
 from tests.support.archives import add_bags, client_for, features_near
 
@@ -72,6 +75,14 @@ def test_json_sent_as_a_form_is_told_which_header_it_lacks(open_archive):
     form = {"Content-Type": "application/x-www-form-urlencoded"}
     reply = client_for(open_archive()).post("/search", content='{"slide_id": "a"}', headers=form)
     assert (reply.status_code, "Content-Type: application/json" in reply.json()["detail"]) == (422, True)
+
+
+def test_a_role_that_may_not_make_tables_is_told_the_remedy(open_archive, postgres):
+    url = postgres.new_database()
+    with closing(psycopg2.connect(url)) as connection, connection, connection.cursor() as cursor:
+        cursor.execute("CREATE ROLE guest LOGIN; REVOKE CREATE ON SCHEMA public FROM PUBLIC")
+    with pytest.raises(Unavailable, match="ALTER DATABASE"):
+        open_archive(database_url=url.replace("parfocal@", "guest@"))
 
 
 def test_serving_never_loads_torch(open_archive):

@@ -4,14 +4,13 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from importlib.metadata import version
 
-from fastapi import FastAPI
+from fastapi import Depends, FastAPI
 
 from parfocal.api.auth import Authentication, configure_single_sign_on
-from parfocal.api.examples import add_examples
-from parfocal.api.idempotency import Idempotency, document_idempotency
+from parfocal.api.idempotency import Idempotency
 from parfocal.api.limits import BodyLimit
 from parfocal.api.observation import Observation
-from parfocal.api.problems import DOCUMENTED, answer_errors_with_problems
+from parfocal.api.problems import answer_errors_with_problems
 from parfocal.api.routes import (
     administration,
     bulk,
@@ -26,10 +25,10 @@ from parfocal.api.routes import (
     training,
     workbench,
 )
+from parfocal.api.routing import API_PREFIX, IgnoreTrailingSlash, explain_missed_route, refuse_query_unless_reading
+from parfocal.api.schema import PROBLEM_RESPONSES, complete_schema
 from parfocal.archive.handle import Archive
 from parfocal.web.pages import add_pages
-
-API_PREFIX = "/api/v1"
 
 
 def create_app(archive: Archive) -> FastAPI:
@@ -49,17 +48,20 @@ def create_app(archive: Archive) -> FastAPI:
     )
     app.state.archive = archive
     answer_errors_with_problems(app)
+    for status in (404, 405):
+        app.add_exception_handler(status, explain_missed_route)
+    checks = [Depends(refuse_query_unless_reading)]
     for feature in (workbench, slides, search, jobs, bulk, hospital, evaluation, training, session, administration):
-        app.include_router(feature.router, prefix=API_PREFIX, responses=DOCUMENTED)
+        app.include_router(feature.router, prefix=API_PREFIX, dependencies=checks, responses=PROBLEM_RESPONSES)
     for router in (health.router, session.open_router, single_sign_on.router):
-        app.include_router(router, responses=DOCUMENTED)
+        app.include_router(router, responses=PROBLEM_RESPONSES)
     configure_single_sign_on(app)
-    document_idempotency(app)
-    add_examples(app)
+    complete_schema(app)
     # The last one added sees a request first.
     app.add_middleware(Idempotency, archive=archive)
     app.add_middleware(BodyLimit, settings=archive.settings)
     app.add_middleware(Authentication, archive=archive)
     app.add_middleware(Observation, archive=archive)
+    app.add_middleware(IgnoreTrailingSlash)
     add_pages(app)
     return app

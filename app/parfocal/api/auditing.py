@@ -1,7 +1,6 @@
 """Turns requests into entries of the audit trail."""
 
 import logging
-import re
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -17,8 +16,8 @@ from parfocal.access.principals import Principal
 from parfocal.archive.handle import Archive
 from parfocal.archive.metadata import tidy
 from parfocal.archive.tombstones import accession_mark, pseudonym
+from parfocal.db.base import is_id
 
-_ID = re.compile("[0-9a-f]{32}")
 _NOBODY = Principal("anonymous", "Not signed in", "viewer")
 _REPEAT_SECONDS = 60
 _COLLECT_SECONDS = 2
@@ -42,7 +41,7 @@ class Auditor:
         action = state.get("action") or _action(scope, headers)
         named = [*parameters.values(), state.get("slide_id"), *state.get("slide_ids", ()), state.get("target")]
         # Callers may put anything where an id belongs, a patient's name included.
-        targets = [each for each in named if isinstance(each, str) and _ID.fullmatch(each)]
+        targets = [each for each in named if isinstance(each, str) and is_id(each)]
         accession = tidy(parameters.get("accession", ""))
         address = scope["client"][0] if scope.get("client") else None
         # A viewer fetches hundreds of tiles, and a page that follows a job asks every second.

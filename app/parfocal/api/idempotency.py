@@ -5,9 +5,9 @@ import hashlib
 from base64 import urlsafe_b64encode
 from contextlib import suppress
 from datetime import timedelta
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
-from fastapi import FastAPI, Request, Response
+from fastapi import Request, Response
 from pydantic import BaseModel
 from python_multipart.multipart import parse_options_header
 from sqlalchemy import delete, update
@@ -17,7 +17,6 @@ from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from parfocal.access.keys import KEY_PREFIX
 from parfocal.access.principals import digest
 from parfocal.api.limits import allow_body
 from parfocal.api.problems import problem_response
@@ -25,7 +24,6 @@ from parfocal.archive.handle import Archive
 from parfocal.db.base import now
 from parfocal.db.tables.hospital import IdempotentRequest
 from parfocal.errors import Conflict, InvalidInput, ParfocalError
-from parfocal.hospital.webhooks import SECRET_PREFIX
 
 if TYPE_CHECKING:
     from cryptography.fernet import Fernet
@@ -33,8 +31,8 @@ if TYPE_CHECKING:
 HEADER = "Idempotency-Key"
 KEPT_FOR = timedelta(hours=24)
 MAX_KEY_LENGTH = 255
+CREATED = (201, 202)
 
-_CREATED = (201, 202)
 _CLAIM = timedelta(seconds=30)
 """Renewed while the request runs, so a server that dies holds a key no longer than this."""
 
@@ -46,6 +44,11 @@ class _Reply(BaseModel):
     headers: dict[str, str]
     body: str | None
     """None if it held a secret, which is shown only once."""
+
+
+async def shows_secret(request: Request) -> None:
+    """A dependency for routes whose reply must never be stored or repeated."""
+    request.state.shows_secret = True
 
 
 class Idempotency:
@@ -78,7 +81,7 @@ class Idempotency:
 
         async def hold_if_created(message: Message) -> None:
             nonlocal answered
-            if held or message.get("status") in _CREATED:
+            if held or message.get("status") in CREATED:
                 return held.append(message)
             if not answered:
                 answered = True
@@ -98,27 +101,6 @@ class Idempotency:
             await send(message)
 
 
-def document_idempotency(app: FastAPI) -> None:
-    """Adds the header to every creating operation in the OpenAPI schema."""
-    generate = app.openapi
-    parameter = {
-        "name": HEADER,
-        "in": "header",
-        "description": "A value of your own, such as a UUID. For 24 hours, a repeat with it gets the first reply.",
-        "schema": {"type": "string", "minLength": 1, "maxLength": MAX_KEY_LENGTH},
-    }
-
-    def openapi() -> dict[str, Any]:
-        schema = generate()
-        for operation in (methods["post"] for methods in schema["paths"].values() if "post" in methods):
-            creates = any(str(status) in operation["responses"] for status in _CREATED)
-            if creates and parameter not in operation.setdefault("parameters", []):
-                operation["parameters"].append(parameter)
-        return schema
-
-    app.openapi = openapi  # type: ignore[method-assign]
-
-
 def _reply_of(request: Request, seen: "_Fingerprint", messages: list[Message]) -> _Reply:
     body = b"".join(message.get("body", b"") for message in messages).decode()
     return _Reply(
@@ -126,7 +108,7 @@ def _reply_of(request: Request, seen: "_Fingerprint", messages: list[Message]) -
         body_limit=getattr(request.state, "body_limit", "max_json_bytes"),
         status=messages[0]["status"],
         headers={name.decode("latin-1"): value.decode("latin-1") for name, value in messages[0]["headers"]},
-        body=None if f'"{KEY_PREFIX}' in body or f'"{SECRET_PREFIX}' in body else body,
+        body=None if hasattr(request.state, "shows_secret") else body,
     )
 
 

@@ -1,6 +1,7 @@
 """Every error becomes an RFC 9457 problem document with a stable code."""
 
 import logging
+from collections.abc import Mapping
 from http import HTTPStatus
 from typing import Any
 
@@ -11,7 +12,7 @@ from pydantic import BaseModel, ValidationError
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 
-from parfocal.errors import InvalidInput, ParfocalError
+from parfocal.errors import InvalidInput, ParfocalError, in_plain_words
 from parfocal.jobs.faults import DATABASE_AWAY, is_disk_full
 
 MEDIA_TYPE = "application/problem+json"
@@ -25,12 +26,6 @@ class Problem(BaseModel):
     status: int
     code: str
     detail: str
-
-
-DOCUMENTED: dict[int | str, dict[str, Any]] = {
-    status: {"description": "A problem document.", "content": {MEDIA_TYPE: {"schema": Problem.model_json_schema()}}}
-    for status in ("4XX", "503")
-}
 
 
 def problem_response(error: Exception) -> JSONResponse:
@@ -60,6 +55,24 @@ async def _refuse_nul(_request: Request, error: Exception) -> JSONResponse:
     return problem_response(InvalidInput("invalid_request", "The request holds a NUL character. Remove it."))
 
 
+def _fault(fault: Mapping[str, Any]) -> str:
+    match fault:
+        case {"type": "json_invalid", "loc": ("body", int(position))}:
+            return f"The body is not JSON. {fault['ctx']['error']} at character {position + 1}"
+        case {"type": "missing", "loc": ("body",)}:
+            return "The body is empty. Send the JSON object that /docs describes"
+        case {"type": "extra_forbidden"}:
+            reason = "There is no such field here. /docs lists those there are"
+        case {"loc": ("query", "cursor")}:
+            reason = "Give the `next_cursor` of the page before, or leave this out for the first page"
+        case {"type": "literal_error", "input": str(text)} if text.isdecimal() and "'" not in fault["msg"]:
+            reason = f"{fault['msg']}, without quotes"
+        case _:
+            reason = in_plain_words(fault)
+    place = ".".join(str(part) for part in fault["loc"] if part != "[key]")
+    return f"{place}: {reason}" if place else reason
+
+
 def _explain(error: Exception) -> tuple[int, str, str]:
     match error:
         case ParfocalError():
@@ -67,8 +80,7 @@ def _explain(error: Exception) -> tuple[int, str, str]:
         case RequestValidationError(body=bytes()):
             return 422, "invalid_request", "Send JSON with `Content-Type: application/json`, as `curl --json` does."
         case RequestValidationError() | ValidationError():
-            faults = [f"{'.'.join(map(str, fault['loc']))}: {fault['msg']}" for fault in error.errors()[:10]]
-            return 422, "invalid_request", f"{'; '.join(faults)}."
+            return 422, "invalid_request", f"{'; '.join(map(_fault, error.errors()[:10]))}."
         case HTTPException(status_code=413):
             return 413, "too_large", error.detail
         case HTTPException():

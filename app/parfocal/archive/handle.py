@@ -5,7 +5,7 @@ from types import TracebackType
 from typing import TYPE_CHECKING, Self
 
 from sqlalchemy import event
-from sqlalchemy.exc import OperationalError
+from sqlalchemy.exc import OperationalError, ProgrammingError
 
 from parfocal.db.database import Database
 from parfocal.errors import Unavailable
@@ -15,6 +15,8 @@ from parfocal_migrations.upgrade import upgrade
 
 if TYPE_CHECKING:
     from parfocal.archive.live_index import LiveIndex
+
+_INSUFFICIENT_PRIVILEGE = "42501"
 
 
 class Archive:
@@ -32,6 +34,14 @@ class Archive:
             where = "PARFOCAL_HOME" if self.database.is_sqlite else "PARFOCAL_DATABASE_URL and that Postgres is running"
             raise Unavailable(
                 "database_unavailable", f"The database cannot be opened: {str(error.orig).strip()}. Check {where}."
+            ) from error
+        except ProgrammingError as error:
+            if getattr(error.orig, "pgcode", None) != _INSUFFICIENT_PRIVILEGE:
+                raise
+            raise Unavailable(
+                "database_unavailable",
+                "The role in PARFOCAL_DATABASE_URL lacks rights to Parfocal's tables. "
+                "Give it the database: ALTER DATABASE name OWNER TO role.",
             ) from error
 
     @cached_property

@@ -1,12 +1,14 @@
 """Taking in slide files, which registers them and queues their indexing."""
 
+import os
 import shutil
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from pathlib import Path, PureWindowsPath
+from dataclasses import replace
+from pathlib import Path, PurePath, PureWindowsPath
 
 from pydantic import BaseModel
-from sqlalchemy import select
+from sqlalchemy import Select, select
 from sqlalchemy.orm import Session
 
 from parfocal.archive.handle import Archive
@@ -25,6 +27,8 @@ from parfocal.errors import InvalidInput
 from parfocal.jobs.queue import Priority
 from parfocal.jobs.views import JobView
 from parfocal.slides.discovery import SlideFile, slide_file
+
+_INDEX_SUFFIXES = (".mrxs", ".vms", ".vmu")
 
 
 class Accepted(BaseModel):
@@ -48,11 +52,24 @@ def add_reference(archive: Archive, path: str, metadata: Metadata) -> Accepted:
         return _accept(session, slide, metadata, "edit")
 
 
-def add_upload(archive: Archive, filename: str, save: Callable[[Path], object], metadata: Metadata) -> Accepted:
-    """`save` puts the received bytes at the path it is given. A zip may hold one slide of several files."""
+def upload_name(filename: str) -> str:
+    """The name that it is saved under. Refuses what the name alone shows cannot be a slide."""
     name = tidy(PureWindowsPath(filename).name)  # This takes both kinds of slash, as browsers have sent either.
     if not name or name == ".." or len(name.encode()) > 255:
         raise InvalidInput("bad_filename", "Give the upload its file's name, extension included, within 255 bytes.")
+    if (suffix := PurePath(name).suffix.lower()) in _INDEX_SUFFIXES:
+        raise InvalidInput("unsupported_format", f"A {suffix} file is only part of its slide. Send a zip of all of it.")
+    return name
+
+
+def refuse_empty(size_bytes: int | None) -> None:
+    if size_bytes == 0:
+        raise InvalidInput("empty_file", "This file is empty. Export it from the scanner again.")
+
+
+def add_upload(archive: Archive, filename: str, save: Callable[[Path], object], metadata: Metadata) -> Accepted:
+    """`save` puts the received bytes at the path it is given. A zip may hold one slide of several files."""
+    name = upload_name(filename)
     with upload_folder(archive) as folder:
         save(folder / name)
         if name.lower().endswith(".zip"):
@@ -62,6 +79,11 @@ def add_upload(archive: Archive, filename: str, save: Callable[[Path], object], 
             (folder / name).unlink()
         else:
             file = slide_file(folder / name)
+        if file.name in (folder.name, "unzipped"):  # A DICOM series is named after its folder, which here is ours.
+            file = replace(file, name=name)
+        for member in file.members:  # The sender may delete its own copy once it has the answer.
+            with member.open("rb") as saved:
+                os.fsync(saved.fileno())
         with archive.write() as session:
             return register_upload(session, folder, file, metadata)
 
@@ -100,6 +122,10 @@ def register_upload(
     return _accept(session, slide, metadata, source)
 
 
+def latest_indexing(slide: Slide) -> Select[Job]:
+    return select(Job).where(Job.slide_key == slide.key, Job.kind == INDEX_JOB).order_by(Job.key.desc()).limit(1)
+
+
 def _accept(session: Session, slide: Slide, metadata: Metadata, source: Source) -> Accepted:
     stated = {field: value for field, value in metadata.given().items() if value is not None}
     admit(session, identity_marks(stated))
@@ -107,8 +133,7 @@ def _accept(session: Session, slide: Slide, metadata: Metadata, source: Source) 
     link_known_metadata(session, [slide])
     if slide.status == "failed":
         queue_indexing(session, [slide], Priority.SOMEONE_WAITS)
-    latest = select(Job).where(Job.slide_key == slide.key, Job.kind == INDEX_JOB).order_by(Job.key.desc()).limit(1)
-    job = session.scalars(latest).one()
+    job = session.scalars(latest_indexing(slide)).one()
     job.priority = Priority.SOMEONE_WAITS.value
     if stated.keys() - {"mpp"}:  # It was given for the file as it is now.
         job.payload = {"confirmed": True}

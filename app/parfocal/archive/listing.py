@@ -3,7 +3,7 @@
 from collections import Counter
 from typing import Literal, get_args
 
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, ConfigDict, Field
 from sqlalchemy import ColumnElement, func, or_, select
 from sqlalchemy.orm import Session
 
@@ -21,6 +21,8 @@ _MOST_WORDS = 6
 
 class SlideFilter(BaseModel):
     """Repeat a field to accept any of its values. An empty value accepts slides where the field is blank."""
+
+    model_config = ConfigDict(extra="forbid")
 
     q: str | None = Field(None, max_length=200, description="Words to look for in the name and the metadata.")
     status: list[SlideStatus] = []

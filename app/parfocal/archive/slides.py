@@ -11,7 +11,8 @@ from sqlalchemy.orm import Session
 
 from parfocal.archive.metadata import tidy
 from parfocal.archive.roots import on_disk
-from parfocal.db.base import Json
+from parfocal.archive.sheets.names import Place, keys_of, path_key, written_path
+from parfocal.db.base import Json, is_id
 from parfocal.db.tables.slides import Origin, Root, Slide, SlideStatus, stem_of
 from parfocal.errors import Conflict, InvalidInput, NotFound
 from parfocal.jobs.views import Fault
@@ -55,8 +56,14 @@ class SlideView(BaseModel):
 def get_slide(session: Session, slide_id: str) -> Slide:
     slide = session.scalar(select(Slide).where(Slide.id == tidy(slide_id)))
     if slide is None:
-        raise NotFound("slide_not_found", "No slide has this id. It may have been deleted.")
+        hint = "It may have been deleted." if is_id(slide_id) else "Look a name up with `GET /api/v1/slides?q=NAME`."
+        raise NotFound("slide_not_found", f"No slide has this id. {hint}")
     return slide
+
+
+def not_indexed(slide: Slide) -> Conflict:
+    remedy = slide.error_message or "Wait for its job to finish."
+    return Conflict("slide_not_ready", f"This slide is not indexed: its status is {slide.status}. {remedy}")
 
 
 def slides_by_key(session: Session, keys: Collection[int]) -> dict[int, Slide]:
@@ -64,9 +71,17 @@ def slides_by_key(session: Session, keys: Collection[int]) -> dict[int, Slide]:
 
 
 def find_slide(session: Session, text: str) -> Slide | None:
-    """The slide with this id, or with this name, given with or without its extension."""
-    matches = session.scalars(select(Slide).where((Slide.id == text) | (Slide.stem == stem_of(text)))).all()
-    matches = [slide for slide in matches if slide.name == text] or matches
+    """The slide with this id, name or end of a path, given with or without its extension."""
+
+    def lies_there(slide: Slide) -> bool:
+        root = session.get_one(Root, slide.root_id).path if slide.root_id else None
+        return path_key(path) in keys_of(Place(slide.key, slide.name, root, slide.relative_path, False).path)
+
+    path = written_path(text)
+    name = path.rpartition("/")[2]
+    named = session.scalars(select(Slide).where((Slide.id == text) | Slide.stem.in_({stem_of(text), stem_of(name)})))
+    matches = [slide for slide in named.all() if text in (slide.id, slide.name) or lies_there(slide)]
+    matches = [slide for slide in matches if slide.name in (text, name)] or matches
     matches = [slide for slide in matches if slide.duplicate_of_key is None] or matches
     if len(matches) > 1:
         choices = ", ".join(f"{slide.id} ({slide.relative_path})" for slide in matches[:5])

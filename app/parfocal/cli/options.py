@@ -5,7 +5,7 @@ from contextlib import contextmanager
 
 from pydantic import ValidationError
 
-from parfocal.errors import InvalidInput
+from parfocal.errors import InvalidInput, in_plain_words
 
 _OPTIONS = {
     "k": "-k",
@@ -24,7 +24,9 @@ def options_checked(depth: int = 0) -> Iterator[None]:
     try:
         yield
     except ValidationError as error:
-        faults = [": ".join([*map(_option, each["loc"][depth : depth + 1]), each["msg"]]) for each in error.errors()]
+        faults = [
+            ": ".join([*map(_option, each["loc"][depth : depth + 1]), in_plain_words(each)]) for each in error.errors()
+        ]
         raise InvalidInput("invalid_request", f"{'; '.join(faults)}.") from None
 
 

@@ -1,5 +1,6 @@
 """What every table shares."""
 
+import re
 import uuid
 from datetime import UTC, datetime
 from typing import Any
@@ -16,6 +17,10 @@ def now() -> datetime:
 
 def new_id() -> str:
     return uuid.uuid4().hex
+
+
+def is_id(text: str) -> bool:
+    return re.fullmatch("[0-9a-f]{32}", text) is not None
 
 
 class UtcTime(TypeDecorator[datetime]):

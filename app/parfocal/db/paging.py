@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Annotated, Any, Generic, TypeVar
 
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, ConfigDict, Field
 from sqlalchemy import Select
 from sqlalchemy.orm import InstrumentedAttribute, Session
 
@@ -13,6 +13,8 @@ Item = TypeVar("Item")
 
 
 class Paging(BaseModel):
+    model_config = ConfigDict(extra="forbid")  # A misspelt filter would otherwise list everything.
+
     limit: Annotated[int, Field(ge=1, le=MAX_PAGE)] = 100
     cursor: Annotated[str | None, Field(pattern=r"^[0-9]{1,9}$", description="A page's `next_cursor`.")] = None
 

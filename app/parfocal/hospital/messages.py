@@ -11,16 +11,17 @@ from parfocal.archive.metadata import MAX_TEXT, Text, tidy
 from parfocal.db.base import now
 from parfocal.db.tables.hospital import ResultStatus
 
-_HL7_TIME = re.compile(r"(\d{4})(\d\d)(\d\d)(\d\d)(\d\d)(\d\d(?:\.\d+)?)?([+-]\d{4})?")
+_HL7_TIME = re.compile(r"(\d{4})(\d\d)(\d\d)(\d\d)(\d\d)(\d\d(?:\.\d+)?)?([+-]\d{4})")
+_ENDS_IN_OFFSET = re.compile(r":\d\d([.,]\d+)?([Zz]|[+-]\d\d(:?\d\d)?)$")
 _CLOCK_LEEWAY = timedelta(hours=1)
 
 
 def _from_hl7(value: object) -> object:
     """Pydantic would take HL7's digits for seconds since 1970."""
     if isinstance(value, str) and (parts := _HL7_TIME.fullmatch(value)):
-        year, month, day, hour, minute, second, offset = parts.groups("")
+        year, month, day, hour, minute, second, offset = parts.groups()
         return f"{year}-{month}-{day}T{hour}:{minute}:{second or '00'}{offset}"
-    if isinstance(value, datetime) or (isinstance(value, str) and ":" in value):
+    if isinstance(value, datetime) or (isinstance(value, str) and _ENDS_IN_OFFSET.search(value)):
         return value
     raise ValueError("write the time with its UTC offset, as 2026-03-14T10:15:00+01:00 or 20260314101500+0100")
 

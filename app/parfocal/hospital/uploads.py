@@ -15,16 +15,14 @@ from pydantic import BaseModel, Field
 from sqlalchemy import delete, select, update
 
 from parfocal.archive.handle import Archive
-from parfocal.archive.intake import add_upload
+from parfocal.archive.intake import add_upload, latest_indexing, refuse_empty, upload_name
 from parfocal.archive.linking import identity_marks
 from parfocal.archive.metadata import Metadata, tidy
 from parfocal.archive.recipes import refuse_slide_files_if_imported
 from parfocal.archive.slides import SlideView
-from parfocal.archive.status import INDEX_JOB
 from parfocal.archive.tombstones import admit
 from parfocal.db.base import new_id, now
 from parfocal.db.tables.hospital import Upload
-from parfocal.db.tables.jobs import Job
 from parfocal.db.tables.slides import Slide
 from parfocal.errors import Conflict, InvalidInput, NotFound, TooLarge
 from parfocal.hospital.partial import KEPT_FOR, last_written, partial_folder, place
@@ -57,8 +55,7 @@ class ResumableUpload:
     def begin(cls, archive: Archive, owner: str, length: int, metadata_header: str) -> "ResumableUpload":
         """Refuses now whatever can be known to fail, before gigabytes are sent."""
         _, metadata = _described(metadata_header)
-        if length == 0:
-            raise InvalidInput("empty_file", "This file is empty. Export it from the scanner again.")
+        refuse_empty(length)
         if length > (limit := archive.settings.max_upload_bytes):
             remedy = "Send less, or raise PARFOCAL_MAX_UPLOAD_BYTES."
             raise TooLarge("too_large", f"This upload is over the limit of {limit:,} bytes. {remedy}")
@@ -73,7 +70,7 @@ class ResumableUpload:
             (folder / "bytes").touch()
         return cls(archive, owner, row.id)
 
-    def append(self, offset: int, chunk: bytes | bytearray) -> None:
+    def append(self, offset: int, chunk: bytes) -> None:
         """Locks for one chunk only, so a request that hangs on a dead connection never blocks the one that resumes."""
         if offset + len(chunk) > self.row.length:
             raise TooLarge("too_large", f"This goes past the upload's length of {self.row.length:,} bytes.")
@@ -125,8 +122,7 @@ class ResumableUpload:
         with self._archive.read() as session:
             if row.slide_key is None or (slide := session.get(Slide, row.slide_key)) is None:
                 raise _gone()
-            jobs = select(Job).where(Job.slide_key == slide.key, Job.kind == INDEX_JOB).order_by(Job.key.desc())
-            job = session.scalar(jobs.limit(1))
+            job = session.scalar(latest_indexing(slide))
             view.slide, view.job = SlideView.of(slide), JobView.of(job) if job else None
         return view
 
@@ -181,7 +177,7 @@ def _described(header: str) -> tuple[str, Metadata]:
         ) from None
     if not (filename := values.get("filename", "").strip()):
         raise InvalidInput("bad_filename", "Give the file's name, extension included, as `filename` in the metadata.")
-    suffix = PurePath(filename).suffix.lower()
+    suffix = PurePath(upload_name(filename)).suffix.lower()
     if suffix.strip(".0123456789") and suffix not in SLIDE_SUFFIXES | DICOM_SUFFIXES | {".zip"}:
         raise InvalidInput(
             "unsupported_format",

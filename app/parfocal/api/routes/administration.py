@@ -2,12 +2,13 @@
 
 from typing import Annotated
 
-from fastapi import APIRouter, Query, Request
+from fastapi import APIRouter, Depends, Query, Request
 from pydantic import BaseModel, ConfigDict, Field
 
 from parfocal.access import keys
 from parfocal.access.audit import EntryView
 from parfocal.api.auth import Admin, OpenArchive
+from parfocal.api.idempotency import shows_secret
 from parfocal.archive import audit_queries, deletion, tombstones
 from parfocal.archive.audit_queries import AuditQuery, Moment
 from parfocal.archive.metadata import MAX_TEXT, Text
@@ -57,7 +58,7 @@ def list_keys(_: Admin, archive: OpenArchive, paging: Annotated[Paging, Query()]
     return Page(items=every[start:end], next_cursor=str(end) if end < len(every) else None)
 
 
-@router.post("/keys", status_code=201)
+@router.post("/keys", status_code=201, dependencies=[Depends(shows_secret)])
 def create_key(_: Admin, archive: OpenArchive, wanted: NewKey, request: Request) -> IssuedKey:
     with archive.write() as session:
         key = keys.create_key(session, wanted.name, wanted.role, wanted.expires_at)

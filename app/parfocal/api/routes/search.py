@@ -1,7 +1,7 @@
 """Searching."""
 
 from fastapi import APIRouter, Request
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, ConfigDict, Field
 
 from parfocal.api.auth import OpenArchive, Viewer
 from parfocal.archive.queries import search as searching
@@ -16,6 +16,8 @@ MAX_BATCH = 100
 
 
 class Batch(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
     queries: list[SearchRequest] = Field(min_length=1, max_length=MAX_BATCH)
 
 

@@ -8,8 +8,10 @@ from fastapi import APIRouter, Query, Request, Response
 from pydantic import Field
 from starlette.concurrency import run_in_threadpool
 from starlette.datastructures import UploadFile
+from starlette.exceptions import HTTPException
 
 from parfocal.api.auth import Admin, Integration, OpenArchive, Viewer
+from parfocal.api.bodies import large_form
 from parfocal.api.limits import allow_body
 from parfocal.archive import deletion, intake, linking, listing, patches, slides
 from parfocal.archive.handle import Archive
@@ -44,19 +46,40 @@ async def add_slide(_: Integration, archive: OpenArchive, request: Request, resp
     if request.headers.get("Content-Type", "").lower().startswith("multipart/form-data"):
         accepted = await _add_upload(archive, request)
     else:
-        reference = Reference.model_validate_json(await request.body())
+        reference = await _reference(request)
         accepted = await run_in_threadpool(intake.add_reference, archive, reference.path, reference)
     request.state.slide_id = accepted.slide.id
     response.headers["Location"] = f"{request.url.path}/{accepted.slide.id}"
     return accepted
 
 
+async def _reference(request: Request) -> Reference:
+    """JSON is taken under any media type, as `curl -d` sends it. Anything else there was meant as an upload."""
+    is_declared = "json" in request.headers.get("Content-Type", "").lower()
+    try:
+        body = await request.body()
+    except HTTPException:  # Its remedy, a higher limit on JSON, would not help a slide.
+        if is_declared:
+            raise
+        raise _no_file() from None
+    if not (is_declared or body.lstrip().startswith(b"{")):
+        raise _no_file()
+    return Reference.model_validate_json(body)
+
+
+def _no_file() -> InvalidInput:
+    return InvalidInput(
+        "no_file", "Send the slide in a part named `file`, as `curl -F file=@slide.svs` does, or its `path` in JSON."
+    )
+
+
 async def _add_upload(archive: Archive, request: Request) -> intake.Accepted:
     allow_body(request, "max_upload_bytes")
-    async with request.form(max_files=1, max_fields=len(Metadata.model_fields) + 1) as form:
+    async with large_form(request, max_fields=len(Metadata.model_fields) + 1) as form:
         file = form.get("file")
         if not isinstance(file, UploadFile):
-            raise InvalidInput("no_file", "Send the slide in a part named `file`, as `curl -F file=@slide.svs` does.")
+            raise _no_file()
+        intake.refuse_empty(file.size)
         metadata = Metadata.model_validate({name: value for name, value in form.items() if name != "file"})
 
         def save(path: Path) -> None:

@@ -14,6 +14,7 @@ from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 
 from parfocal.api.auth import Integration, OpenArchive
+from parfocal.api.bodies import large_chunks
 from parfocal.api.limits import allow_body
 from parfocal.api.problems import problem_response
 from parfocal.errors import ParfocalError
@@ -21,8 +22,6 @@ from parfocal.hospital.uploads import ResumableUpload, UploadView, require_offse
 
 VERSION = "1.0.0"
 MEDIA_TYPE = "application/offset+octet-stream"
-
-_CHUNK_BYTES = 4 * 1024**2
 
 
 class _TusRoute(APIRoute):
@@ -63,7 +62,6 @@ def describe_uploads(_: Integration, archive: OpenArchive, response: Response) -
     response.headers["Tus-Max-Size"] = str(archive.settings.max_upload_bytes)
 
 
-@router.post("/", status_code=201, dependencies=_TUS, include_in_schema=False)
 @router.post("", status_code=201, dependencies=_TUS)
 def create_upload(
     principal: Integration,
@@ -74,7 +72,7 @@ def create_upload(
 ) -> Response:
     """The metadata holds `filename` and any of a slide's metadata fields."""
     view = ResumableUpload.begin(archive, principal.id, upload_length, upload_metadata).settle()
-    return _reply(request, 201, view, {"Location": f"{request.url.path.rstrip('/')}/{view.id}"})
+    return _reply(request, 201, view, {"Location": f"{request.url.path}/{view.id}"})
 
 
 @router.head("/{upload_id}", status_code=204, dependencies=_TUS)
@@ -103,15 +101,11 @@ async def append_to_upload(_: Integration, upload: OwnUpload, request: Request, 
         raise HTTPException(415, f"Send the bytes with `Content-Type: {MEDIA_TYPE}`.")
     require_offset(upload_offset, (await run_in_threadpool(upload.settle)).offset)
     allow_body(request, "max_upload_bytes")
-    pending = bytearray()
     with suppress(ClientDisconnect):
-        async for piece in request.stream():
-            pending += piece
-            if len(pending) >= _CHUNK_BYTES:
-                await run_in_threadpool(upload.append, upload_offset, pending)
-                upload_offset, pending = upload_offset + len(pending), bytearray()
-    if pending:
-        await run_in_threadpool(upload.append, upload_offset, pending)
+        async for chunk in large_chunks(request):
+            if chunk:
+                await run_in_threadpool(upload.append, upload_offset, chunk)
+                upload_offset += len(chunk)
     return _reply(request, 204, await run_in_threadpool(upload.settle), {})
 
 

@@ -1,15 +1,16 @@
 """Managing webhooks."""
 
-from fastapi import APIRouter
+from fastapi import APIRouter, Depends
 
 from parfocal.api.auth import Admin, OpenArchive
+from parfocal.api.idempotency import shows_secret
 from parfocal.db.paging import Page
 from parfocal.hospital import webhooks
 
 router = APIRouter(prefix="/webhooks", tags=["Webhooks"])
 
 
-@router.post("", status_code=201)
+@router.post("", status_code=201, dependencies=[Depends(shows_secret)])
 def add_webhook(_: Admin, archive: OpenArchive, request: webhooks.WebhookRequest) -> webhooks.NewWebhook:
     """Events from now on are posted to the address, signed to the Standard Webhooks scheme."""
     with archive.write() as session:

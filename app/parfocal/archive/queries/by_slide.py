@@ -15,10 +15,9 @@ from parfocal.archive.queries.plan import Plan, plan_for
 from parfocal.archive.queries.replies import Agreement, SearchReply, reply_to
 from parfocal.archive.queries.requests import SearchOptions, SearchRequest
 from parfocal.archive.queries.scope import scope_of, slides_of_patient
-from parfocal.archive.slides import get_slide
+from parfocal.archive.slides import get_slide, not_indexed
 from parfocal.archive.training.predictions import predictions_for
 from parfocal.db.tables.slides import Slide
-from parfocal.errors import Conflict
 from parfocal.search.entries import Descriptor
 from parfocal.search.evaluation.results import set_name
 from parfocal.search.query import Ranking, Scope
@@ -29,8 +28,7 @@ def search_slide(archive: Archive, request: SearchRequest) -> SearchReply:
         slide = get_slide(session, request.slide_id)
         entry = next(entries(session, view.generation_id, [slide.key]), None)
         if entry is None:
-            remedy = slide.error_message or "Wait for its job to finish."
-            raise Conflict("slide_not_ready", f"This slide is not indexed: its status is {slide.status}. {remedy}")
+            raise not_indexed(slide)
         return rank(session, view, entry.descriptor, slide, request)
 
 

@@ -14,6 +14,7 @@ WARNINGS = {
     "patient_unknown": "The query has no patient or accession, so its sibling slides may appear as independent cases.",
     "institution_unknown": "The query has no institution, so only its own patient was left out.",
     "magnification_missing": "The query lacks a magnification that was asked for, and was searched at the others.",
+    "nothing_to_compare": "No other slide passes the filters and the exclusion. Check how each filter is spelled.",
     "nothing_close": "Nothing searched is close: 99 in 100 of this archive's own slides find a nearer hit than this.",
     "own_diagnosis_learned": "The learned method was fitted to this patient's recorded diagnosis, so the hits lean "
     "towards it and cannot confirm it. Search with the single or multi method for a view that does not know it.",
@@ -81,7 +82,7 @@ def reply_to(
         voters=ranking.voters,
         method=method,
         magnifications=list(magnifications),
-        warnings=warnings,
+        warnings=warnings if ranking.hits else [*warnings, "nothing_to_compare"],
     )
 
 

@@ -9,7 +9,7 @@ from parfocal.archive.queries.by_region import search_region
 from parfocal.archive.queries.by_slide import search_slide
 from parfocal.archive.queries.replies import SearchReply
 from parfocal.archive.queries.requests import SearchRequest
-from parfocal.archive.slides import get_slide
+from parfocal.archive.slides import get_slide, not_indexed
 from parfocal.errors import Conflict
 
 
@@ -17,9 +17,12 @@ def search(archive: Archive, request: SearchRequest) -> SearchReply:
     run = search_region if request.region else search_like if request.like else search_slide
     try:
         return timed(lambda: run(archive, request))
-    except Conflict:
+    except Conflict as error:
         with archive.read() as session:
-            get_slide(session, request.slide_id)  # A wrong id says more than an empty archive does.
+            slide = get_slide(session, request.slide_id)
+        # A wrong id, or the slide's own status, says more than an empty archive does.
+        if error.code == "archive_empty" and slide.status != "ready":
+            raise not_indexed(slide) from None
         raise
 
 

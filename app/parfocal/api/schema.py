@@ -1,0 +1,59 @@
+"""What the OpenAPI schema needs beyond what FastAPI reads from the routes."""
+
+from typing import Any
+
+from fastapi import FastAPI
+
+from parfocal.api import idempotency
+from parfocal.api.problems import MEDIA_TYPE, Problem
+
+_SLIDE, _OTHER_SLIDE = "3f2c9d0e8b7a4c1d9e6f5a4b3c2d1e0f", "8a1b7c6d5e4f40319f2e3d4c5b6a7980"
+_REGION = {"x": 12000, "y": 8400, "width": 900, "height": 900}
+
+PROBLEM_RESPONSES: dict[int | str, dict[str, Any]] = {
+    status: {
+        "description": "A problem document.",
+        "content": {MEDIA_TYPE: {"schema": {"$ref": "#/components/schemas/Problem"}}},
+    }
+    for status in ("4XX", "503")
+}
+
+_IDEMPOTENCY_KEY = {
+    "name": idempotency.HEADER,
+    "in": "header",
+    "description": "A value of your own, such as a UUID. For 24 hours, a repeat with it gets the first reply.",
+    "schema": {"type": "string", "minLength": 1, "maxLength": idempotency.MAX_KEY_LENGTH},
+}
+_EXAMPLES: dict[str, dict[str, Any]] = {
+    "create_key": {"name": "laboratory system", "role": "integration"},
+    "delete_patient": {"patient": "004217", "issuer": "NORTH"},
+    "edit_slide": {"diagnosis": "Oncocytoma", "stain": "H&E"},
+    "explain_hit": {"slide_id": _SLIDE, "hit_id": _OTHER_SLIDE},
+    "export_regions": {"regions": {"Query": [_REGION]}},
+    "mark_region": _REGION,
+    "scan_folder": {"path": "2026"},
+    "search_batch": {"queries": [{"slide_id": _SLIDE, "k": 5}, {"slide_id": _OTHER_SLIDE, "k": 5}]},
+    "set_key_expiry": {"expires_at": "2030-01-01T00:00:00Z"},
+    "set_recipe": {"recipe": "midnight"},
+    "start_evaluation": {"method": "multi", "exclude": "patient"},
+    "start_session": {"key": "an API key"},
+}
+"""By operation id, for the operations whose models bring none."""
+
+
+def complete_schema(app: FastAPI) -> None:
+    generate = app.openapi
+
+    def openapi() -> dict[str, Any]:
+        schema = generate()
+        schema["components"]["schemas"]["Problem"] = Problem.model_json_schema()
+        for methods in schema["paths"].values():
+            for method, operation in methods.items():
+                if example := _EXAMPLES.get(operation["operationId"]):
+                    operation["requestBody"]["content"]["application/json"].setdefault("example", example)
+                creates = method == "post" and any(str(each) in operation["responses"] for each in idempotency.CREATED)
+                if creates and _IDEMPOTENCY_KEY not in operation.setdefault("parameters", []):
+                    operation["parameters"].append(_IDEMPOTENCY_KEY)
+        return schema
+
+    app.openapi = openapi  # type: ignore[method-assign]
