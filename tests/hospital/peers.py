@@ -134,10 +134,12 @@ class IdentityProvider(_Process):
 
 
 @contextmanager
-def http_server(answer, port=0):
+def http_server(answer, port=0, protocol="HTTP/1.0"):
     """Yields its address. `answer(request, body)` returns a status, headers and a body."""
 
     class Handler(BaseHTTPRequestHandler):
+        protocol_version = protocol
+
         def respond(self):
             status, headers, body = answer(self, self.rfile.read(int(self.headers.get("Content-Length", 0))))
             self.send_response(status)

@@ -124,6 +124,13 @@ def test_an_accession_study_or_series_gives_one_slide_a_series_however_often_ask
     assert delete_patient(archive, "Ø-17", "SOUTH").slide_ids == by_series
 
 
+def test_a_converters_placeholder_is_not_taken_for_a_barcode(site, orthanc):
+    orthanc.store(small_series("S26-9", ContainerIdentifier="Unknown"))
+    site.connect(orthanc.connection)
+    site.fetch(accession="S26-9")
+    assert [slide["name"] for slide in site.slides()] == ["S26-9"]
+
+
 @pytest.mark.parametrize(
     "what",
     [

@@ -11,7 +11,7 @@ from parfocal.db.tables.hospital import Delivery
 from parfocal.db.tables.state import Event
 from parfocal.hospital.deliveries import deliver
 from parfocal.hospital.upkeep import prune
-from tests.hospital.peers import Receiver
+from tests.hospital.peers import Receiver, http_server
 from tests.support.archives import add_bags, client_for, features_near, run_jobs
 
 
@@ -88,6 +88,24 @@ def test_a_refused_event_holds_no_other_back_and_is_retried_later_under_its_id(o
         client.post(f"/webhooks/{receiver.id}/retry").raise_for_status()
         deliver(archive)
     assert (slide_ids(receiver), len(set(receiver.attempts))) == (["a", "b"], 2)
+
+
+@pytest.mark.parametrize(
+    ("reply", "connections"),
+    [
+        ((204, {}, b""), 1),
+        ((200, {"Content-Length": "2"}, b"{}"), 1),
+        ((200, {"Content-Length": "9", "Connection": "close"}, b"cut"), 3),
+    ],
+)
+def test_a_backlog_shares_a_connection_and_only_the_status_counts(open_archive, reply, connections):
+    archive, ports = open_archive(), []
+    client = client_for(archive)
+    with http_server(lambda request, _: ports.append(request.client_address[1]) or reply, protocol="HTTP/1.1") as url:
+        client.post("/webhooks", json={"url": url}).raise_for_status()
+        announce(archive, "a", "b", "c")
+        deliver(archive)
+    assert (len(ports), len(set(ports)), client.get("/webhooks").json()["items"][0]["waiting"]) == (3, connections, 0)
 
 
 def test_nothing_piles_up_without_a_webhook_or_behind_a_dead_one(open_archive):

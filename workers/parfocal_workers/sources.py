@@ -2,8 +2,8 @@
 
 import time
 from collections.abc import Iterator
-from concurrent.futures import Future
-from contextlib import contextmanager, suppress
+from concurrent.futures import Future, wait
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from threading import Event, Thread
@@ -50,8 +50,7 @@ class Source:
             if time.monotonic() - self._read_at > self.stall_seconds:
                 raise Unavailable("file_unreachable", "Reading the file has stalled. Check the share, then retry.")
             self.lease.report(self.lease.progress)
-            with suppress(TimeoutError):
-                digest.exception(timeout=min(1.0, self.stall_seconds))
+            wait([digest], timeout=min(1.0, self.stall_seconds))
         return digest.result()
 
     def _hash(self, digest: Future[str]) -> None:

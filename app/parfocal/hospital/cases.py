@@ -60,12 +60,13 @@ def record_case(session: Session, accession: str, message: CaseMessage) -> CaseR
         case = Case(accession=accession, updated_at=message.updated_at, stamps={}, former_patients=[])
         session.add(case)
     case.updated_at = max(case.updated_at, message.updated_at)
-    outdated = []
+    content = message.model_dump_json(exclude_unset=True, exclude={"updated_at"})
+    digest, outdated = pseudonym(session, ("message", content))[:16], []
     for field in sorted(message.model_fields_set - {"updated_at", "issuer"}):
         values: Values = {field: getattr(message, field)}
         if field == "patient":
             values = _patient_values(session, case, (message.patient, message.issuer) if message.patient else None)
-        if _is_newest(session, case, field, message):
+        if _is_newest(case, field, message, digest):
             for name, value in values.items():
                 setattr(case, name, value)
         elif any(getattr(case, name) != value for name, value in values.items()):
@@ -138,10 +139,9 @@ def _patient_values(session: Session, case: Case, identity: Identity | None) -> 
     return {"patient": patient, "issuer": issuer}
 
 
-def _is_newest(session: Session, case: Case, field: str, message: CaseMessage) -> bool:
+def _is_newest(case: Case, field: str, message: CaseMessage, digest: str) -> bool:
     """Stamps the field if so. Of messages with one time the later to arrive wins, unless it is a resend."""
     order = [message.updated_at.timestamp(), _RANKS[message.status]]
-    digest = pseudonym(session, ("message", message.model_dump_json(exclude_unset=True, exclude={"updated_at"})))[:16]
     stamp = case.stamps.get(field, {"order": [], "seen": []})
     seen = stamp["seen"] if order == stamp["order"] else []
     if order < stamp["order"] or digest in seen:

@@ -27,9 +27,10 @@ KEPT_FOR = timedelta(days=30)
 _TIMEOUT_SECONDS = 15
 _TURN_SECONDS = 10
 """How long one receiver's backlog may keep new events from the others."""
-_CLAIM = timedelta(seconds=_TURN_SECONDS + 4 * _TIMEOUT_SECONDS)
+_CLAIM = timedelta(seconds=_TURN_SECONDS + 5 * _TIMEOUT_SECONDS)
 _LONGEST_WAIT_SECONDS = 3600
 _LONGEST_REST_SECONDS = 300
+_SHORT_REPLY_BYTES = 4096
 
 log = logging.getLogger(__name__)
 
@@ -88,14 +89,7 @@ def _take_turn(archive: Archive, webhook_id: str) -> None:
     turn_ends, rest_seconds = time.monotonic() + _TURN_SECONDS, 0.0
     with httpx2.Client(timeout=_TIMEOUT_SECONDS) as client:
         for delivery in deliveries:
-            try:
-                status = _post(client, webhook, delivery)
-                fault, is_down = (
-                    None if status < 300 else f"The receiver answered {status}.",
-                    status in (429, 502, 503, 504),
-                )
-            except (httpx2.HTTPError, httpx2.InvalidURL) as error:
-                fault, is_down = f"The receiver cannot be reached ({type(error).__name__}).", True
+            fault, is_down = _attempt(client, webhook, delivery)
             wait_seconds = _record(archive, delivery, fault)
             if is_down:  # The other events would fare no better, whereas a refusal may concern this one alone.
                 rest_seconds = min(wait_seconds, _LONGEST_REST_SECONDS)
@@ -107,31 +101,56 @@ def _take_turn(archive: Archive, webhook_id: str) -> None:
         )
 
 
-def _post(client: "httpx2.Client", webhook: Webhook, delivery: Delivery) -> int:
+def _attempt(client: "httpx2.Client", webhook: Webhook, delivery: Delivery) -> tuple[str | None, bool]:
+    """What went wrong, if anything, and whether the receiver is down."""
+    import httpx2
+
+    status = None
+    try:
+        with client.stream("POST", webhook.url, content=delivery.body, headers=_signed(webhook, delivery)) as response:
+            status, length = response.status_code, response.headers.get("Content-Length", "")
+            # A connection is used again only once its reply is read. A long reply is not worth that.
+            if status == 204 or (length.isdecimal() and int(length) <= _SHORT_REPLY_BYTES):
+                _read_briefly(response)
+    except (httpx2.HTTPError, httpx2.InvalidURL) as error:
+        if status is None:
+            return f"The receiver cannot be reached ({type(error).__name__}).", True
+    assert status is not None
+    return None if status < 300 else f"The receiver answered {status}.", status in (429, 502, 503, 504)
+
+
+def _read_briefly(response: "httpx2.Response") -> None:
+    """The client's timeout is for each packet, so a reply that trickles could outlast the claim."""
+    deadline = time.monotonic() + 1
+    for _ in response.iter_raw():
+        if time.monotonic() > deadline:
+            return
+
+
+def _signed(webhook: Webhook, delivery: Delivery) -> dict[str, str]:
     timestamp = str(int(time.time()))
     key = b64decode(webhook.secret.removeprefix(SECRET_PREFIX))
     signature = hmac.digest(key, f"{delivery.event_id}.{timestamp}.{delivery.body}".encode(), "sha256")
-    headers = {
+    return {
         "Content-Type": "application/json",
         "webhook-id": delivery.event_id,
         "webhook-timestamp": timestamp,
         "webhook-signature": f"v1,{b64encode(signature).decode()}",
     }
-    with client.stream("POST", webhook.url, content=delivery.body, headers=headers) as response:
-        return response.status_code  # The body is never read, so its size does not matter.
 
 
 def _record(archive: Archive, delivery: Delivery, fault: str | None) -> float:
     """Returns the seconds until the next attempt."""
     wait_seconds = min(archive.settings.retry_seconds * 2.0 ** min(delivery.attempts, 40), _LONGEST_WAIT_SECONDS)
     webhook = update(Webhook).filter_by(id=delivery.webhook_id)
+    which = (Delivery.key == delivery.key) & (Delivery.event_id == delivery.event_id)  # SQLite reuses keys.
     with archive.write() as session:
         if fault is None:
-            session.execute(delete(Delivery).filter_by(key=delivery.key, event_id=delivery.event_id))
+            session.execute(delete(Delivery).where(which))
             session.execute(webhook.values(delivered_at=now(), last_error=None))
         else:
             log.warning("Webhook %s did not take event %s. %s", delivery.webhook_id, delivery.event_id, fault)
             later = {"attempts": delivery.attempts + 1, "send_after": now() + timedelta(seconds=wait_seconds)}
-            session.execute(update(Delivery).filter_by(key=delivery.key).values(later))
+            session.execute(update(Delivery).where(which).values(later))
             session.execute(webhook.values(last_error=fault))
     return wait_seconds

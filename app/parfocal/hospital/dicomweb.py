@@ -3,10 +3,10 @@
 import hashlib
 import re
 from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager
+from contextlib import AbstractContextManager, closing, contextmanager
 from dataclasses import dataclass
 from datetime import date
-from typing import Any, Self
+from typing import Any
 from urllib.parse import quote, urlencode
 
 import httpx2
@@ -51,7 +51,7 @@ class Series:
         return f"studies/{self.study_uid}/series/{self.uid}"
 
 
-class DicomWeb:
+class DicomWeb(AbstractContextManager["DicomWeb"]):
     """Addresses are built from checked UIDs. Neither redirects nor addresses in replies are followed."""
 
     def __init__(self, pacs: Pacs) -> None:
@@ -61,9 +61,6 @@ class DicomWeb:
             self._client.auth = httpx2.BasicAuth(self._credentials["username"], self._credentials["password"])
         if "token" in self._credentials:
             self._client.headers["Authorization"] = f"Bearer {self._credentials['token']}"
-
-    def __enter__(self) -> Self:
-        return self
 
     def __exit__(self, *_: object) -> None:
         self._client.close()
