@@ -108,6 +108,16 @@ def test_a_backlog_shares_a_connection_and_only_the_status_counts(open_archive, 
     assert (len(ports), len(set(ports)), client.get("/webhooks").json()["items"][0]["waiting"]) == (3, connections, 0)
 
 
+def test_a_long_backlog_is_sent_without_a_pause(open_archive, monkeypatch):
+    monkeypatch.setattr("parfocal.hospital.deliveries.BATCH_ROWS", 2)
+    archive = open_archive()
+    receiver = subscribed(client_for(archive))
+    announce(archive, *"abcde")
+    with receiver.listening():
+        deliver(archive)
+    assert slide_ids(receiver) == list("abcde")
+
+
 def test_nothing_piles_up_without_a_webhook_or_behind_a_dead_one(open_archive):
     archive = open_archive()
     client = client_for(archive)

@@ -62,15 +62,16 @@ def record_case(session: Session, accession: str, message: CaseMessage) -> CaseR
     case.updated_at = max(case.updated_at, message.updated_at)
     content = message.model_dump_json(exclude_unset=True, exclude={"updated_at"})
     digest, outdated = pseudonym(session, ("message", content))[:16], []
-    for field in sorted(message.model_fields_set - {"updated_at", "issuer"}):
-        values: Values = {field: getattr(message, field)}
-        if field == "patient":
-            values = _patient_values(session, case, (message.patient, message.issuer) if message.patient else None)
-        if _is_newest(case, field, message, digest):
-            for name, value in values.items():
-                setattr(case, name, value)
-        elif any(getattr(case, name) != value for name, value in values.items()):
-            outdated.append(field)
+    with session.no_autoflush:  # Each look-up would write the case again.
+        for field in sorted(message.model_fields_set - {"updated_at", "issuer"}):
+            values: Values = {field: getattr(message, field)}
+            if field == "patient":
+                values = _patient_values(session, case, (message.patient, message.issuer) if message.patient else None)
+            if _is_newest(case, field, message, digest):
+                for name, value in values.items():
+                    setattr(case, name, value)
+            elif any(getattr(case, name) != value for name, value in values.items()):
+                outdated.append(field)
     _relink(session, _slides_of(session, accession))
     return CaseReceipt(**dict(show_case(session, accession)), outdated=outdated)
 

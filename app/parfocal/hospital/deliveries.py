@@ -37,13 +37,18 @@ log = logging.getLogger(__name__)
 
 def deliver(archive: Archive) -> None:
     """A supervisor's duty. It empties the outbox whether or not anyone listens."""
+    while _deliver_once(archive):
+        pass
+
+
+def _deliver_once(archive: Archive) -> bool:
+    """Whether a receiver that is taking its events has more of them waiting."""
     while _hand_out_events(archive):
         pass
     with archive.read() as session:
         due = session.scalars(select(Webhook.id).where(Webhook.busy_until <= now(), _due(Webhook.id).exists())).all()
-    if due:
-        with ThreadPoolExecutor(len(due)) as pool:
-            list(pool.map(partial(_take_turn, archive), due))
+    with ThreadPoolExecutor(len(due) or 1) as pool:
+        return any(list(pool.map(partial(_take_turn, archive), due)))
 
 
 def drop_undeliverable(archive: Archive) -> None:
@@ -77,20 +82,25 @@ def _due(webhook_id: object) -> Select[Delivery]:
     return select(Delivery).where(Delivery.webhook_id == webhook_id, Delivery.send_after <= now())
 
 
-def _take_turn(archive: Archive, webhook_id: str) -> None:
-    """One supervisor at a time sends to a receiver, so it gets an event twice only if its answer was lost."""
+def _take_turn(archive: Archive, webhook_id: str) -> bool:
+    """One supervisor at a time sends to a receiver, so it gets an event twice only if its answer was lost.
+
+    Returns whether it took a full batch, so that another turn may follow at once.
+    """
     import httpx2
 
     with archive.write() as session:
         if (webhook := session.get(Webhook, webhook_id)) is None or webhook.busy_until > now():
-            return
+            return False
         webhook.busy_until = now() + _CLAIM
         deliveries = session.scalars(_due(webhook_id).order_by(Delivery.send_after).limit(BATCH_ROWS)).all()
     turn_ends, rest_seconds = time.monotonic() + _TURN_SECONDS, 0.0
+    goes_on = len(deliveries) == BATCH_ROWS
     with httpx2.Client(timeout=_TIMEOUT_SECONDS) as client:
         for delivery in deliveries:
             fault, is_down = _attempt(client, webhook, delivery)
             wait_seconds = _record(archive, delivery, fault)
+            goes_on &= fault is None
             if is_down:  # The other events would fare no better, whereas a refusal may concern this one alone.
                 rest_seconds = min(wait_seconds, _LONGEST_REST_SECONDS)
             if is_down or time.monotonic() > turn_ends:
@@ -99,6 +109,7 @@ def _take_turn(archive: Archive, webhook_id: str) -> None:
         session.execute(
             update(Webhook).filter_by(id=webhook_id).values(busy_until=now() + timedelta(seconds=rest_seconds))
         )
+    return goes_on
 
 
 def _attempt(client: "httpx2.Client", webhook: Webhook, delivery: Delivery) -> tuple[str | None, bool]:
