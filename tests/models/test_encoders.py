@@ -1,4 +1,5 @@
 import json
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -11,10 +12,10 @@ from safetensors.torch import load_file, save_file
 from parfocal.slides.patches import read_patch
 from parfocal.slides.reader import open_slide
 from parfocal_models import weights
-from parfocal_models.encoders import Encoder, load_encoders
+from parfocal_models.encoders import Encoder, cpu, dinov2, load_encoders
 from parfocal_models.encoders.networks import load_network
 from parfocal_models.errors import ModelError
-from parfocal_models.recipes import IMAGENET_MEAN, IMAGENET_STD, resolve_recipe
+from parfocal_models.recipes import DINOV2_SMALL, IMAGENET_MEAN, IMAGENET_STD, resolve_recipe
 from parfocal_models.training.saving import save_encoder
 from parfocal_models.training.supervised import freeze_all_but_last_block
 from tests.support.encoders import tiny_model
@@ -121,18 +122,53 @@ def test_a_pickled_model_is_not_run(tmp_path):
         load_encoders(resolve_recipe(f"kimianet:{tmp_path / 'whole.pth'}"))
 
 
-def test_dinov2_keeps_its_features_at_the_precision_chosen_for_this_machine(test_data):
+@pytest.mark.parametrize("patch_px", [224, 256])
+def test_dinov2_keeps_its_features_at_the_precision_chosen_for_this_machine(test_data, patch_px):
     with open_slide(test_data / "formats/CMU-1-Small-Region.svs") as slide:
-        pixels = np.stack([read_patch(slide, 900, y, 224, 224) for y in range(300, 2700, 400)])
+        pixels = np.stack([read_patch(slide, 900, y, patch_px, patch_px) for y in range(300, 2700, 400)])
     encoders = load_encoders(resolve_recipe("dinov2-small"))
     assert encoders[5] is encoders[20]
     with torch.no_grad():
         untouched = load_network(resolve_recipe("dinov2-small").encoders[20]).body
         expected = untouched(normalised(pixels, IMAGENET_MEAN, IMAGENET_STD)).pooler_output
-    assert torch.cosine_similarity(torch.from_numpy(encoders[20].embed(pixels)).float(), expected).min() >= 0.999
+    assert torch.cosine_similarity(torch.from_numpy(encoders[20].embed(pixels)).float(), expected).min() >= 0.9995
 
 
-def test_running_out_of_memory_halves_the_batch(tmp_path):
+@pytest.mark.skipif(not dinov2.can_run(DINOV2_SMALL), reason="This processor runs transformers' own model")
+@pytest.mark.parametrize("pooling", ["default", "class+mean"])
+def test_dinov2_in_float32_computes_what_transformers_does(monkeypatch, pooling):
+    monkeypatch.setattr(torch.cpu, "_is_avx512_bf16_supported", lambda: False)
+    spec = DINOV2_SMALL.model_copy(update={"pooling": pooling})
+    images = torch.from_numpy(PIXELS[:2, :, :140]).permute(0, 3, 1, 2) / 255
+    with torch.no_grad():
+        torch.testing.assert_close(dinov2.Dinov2Small(spec)(images), load_network(spec)(images), atol=1e-3, rtol=1e-3)
+
+
+@pytest.mark.parametrize("count", [1, 3, 5])
+def test_streams_keep_the_order_of_the_patches(tmp_path, monkeypatch, count):
+    network = load_network(resolve_recipe(str(tiny_model(tmp_path))).encoders[20])
+    with ThreadPoolExecutor(3) as threads:
+        monkeypatch.setattr(cpu, "streams", lambda: cpu.Streams(threads, 3))
+        features = Encoder(network, 224).embed(PIXELS[:count])
+    expected = network(torch.from_numpy(PIXELS[:count]).permute(0, 3, 1, 2) / 255).detach()
+    np.testing.assert_allclose(features, expected, atol=5e-3, rtol=5e-3)
+
+
+@pytest.mark.parametrize(("cores", "expected"), [(2, (2, 1)), (12, (6, 2))])
+def test_streams_share_the_cores_and_leave_other_threads_all_of_them(cores, expected):
+    before = torch.get_num_threads()
+    torch.set_num_threads(cores)
+    try:
+        threads, size = cpu.streams.__wrapped__()
+        with threads, ThreadPoolExecutor(1) as later:
+            assert (size, threads.submit(torch.get_num_threads).result()) == expected
+            assert later.submit(torch.get_num_threads).result() == cores
+    finally:
+        torch.set_num_threads(before)
+
+
+def test_running_out_of_memory_halves_the_batch(tmp_path, monkeypatch):
+    monkeypatch.setattr(cpu, "streams", lambda: cpu.Streams(None, 1))  # As on a GPU.
     encoder = Encoder(load_network(resolve_recipe(str(tiny_model(tmp_path))).encoders[20]), 224)
     expected, room = encoder.embed(PIXELS), 2
 

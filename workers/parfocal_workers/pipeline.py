@@ -80,7 +80,8 @@ def process_slide(
 def embed_plan(slide: Slide, plan: Plan, recipe: Recipe, advance: Callable[[float], None], timed: Stopwatch) -> Bags:
     """Patches that cannot be decoded are left out. `read` times only the waiting: reading runs ahead in threads."""
     encoders = load_encoders(recipe)
-    batches = read_patches(slide, plan, recipe.sampling.patch_px, min(each.batch_size for each in encoders.values()))
+    at_once = min(each.patches_at_once for each in encoders.values())
+    batches = read_patches(slide, plan, recipe.sampling.patch_px, at_once)
     embedded: dict[int, dict[int, NDArray[np.float16]]] = defaultdict(dict)
     while True:
         with timed("read"):

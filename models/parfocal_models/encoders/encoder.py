@@ -7,10 +7,10 @@ import torch
 from numpy.typing import NDArray
 
 from parfocal_models.devices import best_device, images_on
-from parfocal_models.encoders.cpu import reuse_freed_memory, streamline_dinov2
+from parfocal_models.encoders import cpu, dinov2
 from parfocal_models.encoders.networks import Network, load_network
 from parfocal_models.errors import ModelError
-from parfocal_models.recipes import DINOV2_SMALL, Recipe
+from parfocal_models.recipes import EncoderSpec, Recipe
 
 # A CPU is quickest while a batch's activations stay in its cache.
 _BATCH_PIXELS = {"cpu": 4 * 224**2, "cuda": 256 * 224**2}
@@ -23,25 +23,34 @@ class Encoder:
     def __init__(self, network: Network, patch_px: int) -> None:
         self.device = best_device()
         self.batch_size = max(1, _BATCH_PIXELS[self.device.type] // patch_px**2)
-        self.precision = _precision(network, self.device)
         self.network = network.eval().to(self.device)
+        self._streams = 1
         if self.device.type == "cpu":
-            reuse_freed_memory()
-        if self.precision == torch.bfloat16:
-            streamline_dinov2(network)
+            cpu.reuse_freed_memory()
+            self._streams = cpu.streams().size
+
+    @property
+    def patches_at_once(self) -> int:
+        """How many keep the device busy."""
+        return self._streams * self.batch_size
 
     def embed(self, pixels: NDArray[np.uint8]) -> NDArray[np.float16]:
         """Features of one or more RGB patches, given as (n, height, width, 3)."""
-        features = self._embed(pixels, self.precision)
-        # Some networks overflow float16 on the way to ordinary features.
-        if self.precision == torch.float16 and not features.isfinite().all():
-            features = self._embed(pixels, torch.float32)
+        if self.device.type == "cuda":
+            features = self._embed(pixels, torch.float16)
+            if not features.isfinite().all():  # Some networks overflow float16 on the way to ordinary features.
+                features = self._embed(pixels)
+        elif 1 < self._streams <= len(pixels):
+            parts = np.array_split(pixels, max(self._streams, -(-len(pixels) // self.batch_size)))
+            features = torch.cat(list(cpu.streams().threads.map(self._embed, parts)))
+        else:
+            features = self._embed(pixels)
         if not features.isfinite().all():
             raise ModelError(f"{self.network.spec.source} gives features beyond float16. Check its weights.")
         return features.numpy()
 
     @torch.inference_mode()
-    def _embed(self, pixels: NDArray[np.uint8], precision: torch.dtype) -> torch.Tensor:
+    def _embed(self, pixels: NDArray[np.uint8], precision: torch.dtype = torch.float32) -> torch.Tensor:
         batches, done = [], 0
         # Results stay on the device until the end, so that staging one batch overlaps computing the one before.
         with torch.autocast(self.device.type, precision, enabled=precision != torch.float32):
@@ -67,15 +76,10 @@ def load_encoders(recipe: Recipe) -> dict[int, Encoder]:
         for magnification, spec in recipe.encoders.items():
             key = spec.model_dump_json(), recipe.sampling.patch_px
             if key not in _loaded:
-                _loaded[key] = Encoder(load_network(spec), recipe.sampling.patch_px)
+                _loaded[key] = Encoder(_network(spec), recipe.sampling.patch_px)
             encoders[magnification] = _loaded[key]
     return encoders
 
 
-def _precision(network: Network, device: torch.device) -> torch.dtype:
-    if device.type == "cuda":
-        return torch.float16
-    # bfloat16 keeps only 8 bits, so it is used for weights that were measured to bear it, and only in hardware.
-    if network.spec.digest == DINOV2_SMALL.digest and torch.cpu._is_avx512_bf16_supported():
-        return torch.bfloat16
-    return torch.float32
+def _network(spec: EncoderSpec) -> Network:
+    return dinov2.Dinov2Small(spec) if best_device().type == "cpu" and dinov2.can_run(spec) else load_network(spec)
