@@ -72,7 +72,7 @@ def study_from(slides):
     generation = Generation("", {at: fit_hasher(patches[at][:1000]) for at in patches})
     summaries = Summaries({at: fit_summarizer(patches[at]) for at in patches}, len(slides))
     for _, bags in slides:
-        summaries.add(bags)
+        summaries.add(summaries.summarize(bags))
     descriptors = [generation.describe(bags) for _, bags in slides]
     medians = {at: np.stack([each.medians[at] for each in descriptors if at in each.medians]) for at in patches}
     return Study([each for each, _ in slides], descriptors, fit_scales(medians), summaries)

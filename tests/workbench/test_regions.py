@@ -14,7 +14,7 @@ from parfocal.archive.bags import Bag
 from parfocal.archive.handle import Archive
 from parfocal.archive.marks import refresh_marks
 from parfocal.archive.patches import all_patches, some_patches
-from parfocal.archive.queries.patch_distances import Likeness, overall, unit, usual_distances
+from parfocal.archive.queries.patch_distances import Likeness, overall, usual_distances
 from parfocal.archive.readers import Readers
 from parfocal.archive.recipes import check_configured_recipe
 from parfocal.cli import search as search_command
@@ -24,6 +24,7 @@ from parfocal.db.tables.jobs import Job
 from parfocal.errors import Unavailable
 from parfocal.search.query import PatchHit
 from parfocal.settings import Settings
+from parfocal_models.vectors import unit_rows
 from tests.support.archives import client_for, run_jobs
 from tests.support.workbench import SIZE_PX, add_slide, encoded, pixels, working
 
@@ -244,7 +245,7 @@ def test_the_command_searches_by_region_and_by_picture(site, tmp_path, monkeypat
 @given(seed=st.integers(0, 999), patches=st.integers(1, 9), row=st.integers(0, 8))
 def test_a_slide_that_holds_the_query_is_at_no_distance(seed, patches, row):
     features = np.random.default_rng(seed).normal(size=(patches, 16)).astype(np.float16)
-    likeness = Likeness.of({20: unit(features[[row % patches]])}, {20: Bag(features)})
+    likeness = Likeness.of({20: unit_rows(features[[row % patches]])}, {20: Bag(features)})
     assert likeness.row == row % patches
     assert likeness.distances[20] < 1e-5
 

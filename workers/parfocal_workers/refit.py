@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 from sqlalchemy import delete, func, select
 
-from parfocal.archive.bags import features_of, stream_bags
+from parfocal.archive.bags import stream_bags
 from parfocal.archive.descriptors import add_descriptors
 from parfocal.archive.drift import census_of
 from parfocal.archive.generations import Generation, active_generation, load_generation
@@ -99,7 +99,7 @@ def _describe_all(archive: Archive, lease: Lease, generation_id: int, recipe_key
     for batch in stream_bags(archive.database, recipe_key, keys):
         with lease.write() as session:
             generation = covering(session, session.get_one(GenerationRow, generation_id), batch)
-        descriptors = {key: generation.describe(features_of(bags)) for key, bags in batch.items()}
+        descriptors = generation.describe_all(batch)
         # A slide stored meanwhile already has a newer descriptor, and a deleted one has no bags.
         described = select(DescriptorRow.slide_key).where(
             DescriptorRow.generation_id == generation_id, DescriptorRow.slide_key.in_(batch)

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 from sqlalchemy.orm import Session
 
+from parfocal.archive.bags import Bags, features_of
 from parfocal.archive.packing import pack, unpack
 from parfocal.db.base import Json
 from parfocal.db.database import state_of
@@ -16,6 +17,7 @@ from parfocal.db.tables.features import GenerationRow
 from parfocal.search.entries import Descriptor
 from parfocal.search.evaluation.advice import Advice
 from parfocal.search.query import Method
+from parfocal.search.threads import with_a_core_each
 from parfocal_models.hashing import Hasher
 from parfocal_models.metric.model import Metric
 
@@ -45,6 +47,10 @@ class Generation:
             codes={magnification: self.hashers[magnification].encode(bag) for magnification, bag in wide.items()},
             learned=self.metric.embed(wide) if self.metric else None,
         )
+
+    def describe_all(self, slides: Mapping[int, Bags]) -> dict[int, Descriptor]:
+        descriptors = with_a_core_each(self.describe, [features_of(bags) for bags in slides.values()])
+        return dict(zip(slides, descriptors, strict=True))
 
     def write_to(self, row: GenerationRow) -> None:
         summary: Json = {"scales": self.scales, "advice": self.advice.model_dump(mode="json"), "census": self.census}

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from sqlalchemy import delete, select, update
 from sqlalchemy.orm import Session
 
-from parfocal.archive.bags import Bags, features_of, load_bags, replace_bags
+from parfocal.archive.bags import Bags, load_bags, replace_bags
 from parfocal.archive.descriptors import add_descriptors
 from parfocal.archive.generations import Generation, load_generation, median_vector
 from parfocal.archive.training.predictions import renew_predictions
@@ -134,7 +134,7 @@ def _describe(session: Session, row: GenerationRow, generation: Generation, bags
     session.execute(
         delete(DescriptorRow).where(DescriptorRow.generation_id == row.id, DescriptorRow.slide_key.in_(bags_by_key))
     )
-    add_descriptors(session, row.id, {key: generation.describe(features_of(bags)) for key, bags in bags_by_key.items()})
+    add_descriptors(session, row.id, generation.describe_all(bags_by_key))
 
 
 def _at(magnification: int, bags_by_key: Mapping[int, Bags]) -> list[NDArray[np.float32]]:

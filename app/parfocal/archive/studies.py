@@ -13,10 +13,11 @@ from parfocal.archive.generations import Generation, median_vector
 from parfocal.archive.handle import Archive
 from parfocal.db.tables.features import BagRow
 from parfocal.db.tables.slides import Slide
-from parfocal.search.entries import GROUP, VOTE
+from parfocal.search.entries import GROUP, VOTE, Descriptor
 from parfocal.search.evaluation.cohort import Member, lessons_of, linked_patients, sampled
 from parfocal.search.evaluation.progress import Report
 from parfocal.search.evaluation.trials import Study
+from parfocal.search.threads import with_a_core_each
 from parfocal_models.hashing import FIT_ROWS
 from parfocal_models.metric.fitting import MOST_SLIDES, Summaries
 from parfocal_models.metric.summaries import Summarizer
@@ -76,13 +77,15 @@ def study_of(
     teachable = summarizers and lessons_of(list(chosen.values()), np.ones(len(chosen), bool))
     summaries = Summaries(summarizers, len(chosen)) if teachable else None
     unlearned = replace(generation, metric=None)
-    present, descriptors = [], []
+    present: list[Member] = []
+    descriptors: list[Descriptor] = []
     for batch in stream_bags(archive.database, generation.recipe_key, list(chosen)):
-        for key, bags in batch.items():
-            if features := {each: bag for each, bag in features_of(bags).items() if each in generation.hashers}:
-                present.append(chosen[key])
-                descriptors.append(unlearned.describe(features))
-                if summaries:
-                    summaries.add(features)
+        hashed = {key: {each: bags[each] for each in bags if each in generation.hashers} for key, bags in batch.items()}
+        usable = {key: bags for key, bags in hashed.items() if bags}
+        present += [chosen[key] for key in usable]
+        descriptors += unlearned.describe_all(usable).values()
+        if summaries:
+            for summary in with_a_core_each(summaries.summarize, [features_of(bags) for bags in usable.values()]):
+                summaries.add(summary)
         report(len(present) / len(chosen))
     return Study(present, descriptors, generation.scales, summaries)

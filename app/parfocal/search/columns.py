@@ -4,12 +4,12 @@ A plain column has one row per slide, zero where the slide has no value. A ragge
 end to end, and has a plain companion that counts them.
 """
 
-import json
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
 from typing import Any
 
 import numpy as np
+import orjson
 from numpy.typing import NDArray
 from xxhash import xxh3_64_intdigest
 
@@ -75,7 +75,7 @@ def pack(entries: Sequence[Entry]) -> Columns:
 
 def _shown_labels(entry: Entry) -> NDArray[np.uint8]:
     digests = {field: f"{label_id(value):x}" for field in entry.concealed if (value := entry.labels.get(field))}
-    return np.frombuffer(json.dumps({**entry.labels, **digests}).encode(), np.uint8)
+    return np.frombuffer(orjson.dumps({**entry.labels, **digests}), np.uint8)
 
 
 def packed_chunks(entries: Iterable[Entry]) -> Iterator[Columns]:

@@ -1,11 +1,11 @@
 """An immutable block of slides, in memory or mapped from a snapshot."""
 
-import json
 from collections.abc import Collection, Iterator
 from functools import cached_property
 from typing import Any
 
 import numpy as np
+import orjson
 from numpy.typing import NDArray
 
 from parfocal.search.columns import (
@@ -66,7 +66,7 @@ class Segment:
         starts = self.starts[LABELS]
         if b"\0" in (text := self.columns[LABELS][starts[row] : starts[row + 1]].tobytes()):
             raise Erased(int(self.keys[row]))
-        labels: Labels = json.loads(text.decode())
+        labels: Labels = orjson.loads(text)
         return labels
 
     def erased_rows(self) -> Rows:

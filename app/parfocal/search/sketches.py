@@ -17,6 +17,7 @@ from parfocal.search.columns import CHUNK_SLIDES, CODES, LEARNED, MEDIANS, Colum
 from parfocal.search.entries import scale_of
 from parfocal.search.faiss_scans import Bytes, ByteVectors
 from parfocal.search.segment import Mask, Segment
+from parfocal_models.vectors import unit_rows
 
 Vectors = NDArray[np.float32]
 Space = frozenset[str]
@@ -103,18 +104,13 @@ def _summaries(stored: NDArray[Any], starts: Rows, rows: Rows) -> Vectors:
     from parfocal.search.hamming import tissue_sums
 
     sums = tissue_sums(stored, starts, rows).swapaxes(0, 1)
-    return _unit(_unit(sums) + _PULL_TO_WHOLE * _unit(sums.sum(axis=0)))
+    return unit_rows(unit_rows(sums) + _PULL_TO_WHOLE * unit_rows(sums.sum(axis=0)))
 
 
 def _query_summary(rows: NDArray[Any]) -> Vectors:
     if rows.dtype != np.uint8:
         return rows
-    return _unit(2 * np.unpackbits(rows, axis=1, bitorder="little").mean(axis=0, keepdims=True) - 1)
-
-
-def _unit(vectors: NDArray[Any]) -> Vectors:
-    lengths = np.linalg.norm(vectors, axis=-1, keepdims=True)
-    return np.asarray(vectors / np.where(lengths > 0, lengths, 1), np.float32)
+    return unit_rows(2 * np.unpackbits(rows, axis=1, bitorder="little").mean(axis=0, keepdims=True) - 1)
 
 
 def _quantised(points: Vectors) -> Bytes:

@@ -13,6 +13,7 @@ from parfocal_models.classifiers.evidence import Evidence, TellingCluster
 from parfocal_models.classifiers.method import TrainingSet
 from parfocal_models.training.runs import Arrays, Run
 from parfocal_models.training.splits import median_frequency_weights
+from parfocal_models.vectors import unit_rows
 
 CLUSTERS = 150
 _CODEBOOK_ROWS = 50_000
@@ -127,6 +128,4 @@ def _codebook(training: TrainingSet, magnification: int, discriminant: bool, see
 
 def _projected(rows: NDArray[np.floating], axes: NDArray[np.float32], *, by_direction: bool) -> NDArray[np.float32]:
     points = np.asarray(rows @ axes, np.float32)
-    if by_direction:
-        points /= np.linalg.norm(points, axis=1, keepdims=True).clip(1e-12)
-    return points
+    return unit_rows(points) if by_direction else points

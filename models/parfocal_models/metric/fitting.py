@@ -25,9 +25,12 @@ class Summaries:
         self.rows = {each: np.zeros((capacity, its.blocks[-1].stop), np.float32) for each, its in summarizers.items()}
         self.present = {each: np.zeros(capacity, bool) for each in summarizers}
 
-    def add(self, bags: Mapping[int, Features]) -> None:
-        for each in bags.keys() & self.rows.keys():
-            self.rows[each][self.count] = self.summarizers[each].summarize(bags[each])
+    def summarize(self, bags: Mapping[int, Features]) -> dict[int, Floats]:
+        return {each: self.summarizers[each].summarize(bags[each]) for each in bags.keys() & self.rows.keys()}
+
+    def add(self, summary: Mapping[int, Floats]) -> None:
+        for each, row in summary.items():
+            self.rows[each][self.count] = row
             self.present[each][self.count] = True
         self.count += 1
 

@@ -7,7 +7,8 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from parfocal_models.metric.summaries import Features, Floats, Summarizer, unit_rows
+from parfocal_models.metric.summaries import Features, Floats, Summarizer
+from parfocal_models.vectors import unit_rows
 
 WIDTH = 256
 """The most numbers in a slide's vector."""

@@ -11,6 +11,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from parfocal_models.vectors import unit_rows
+
 Floats = NDArray[np.float32]
 Features = NDArray[np.floating[Any]]
 
@@ -53,10 +55,6 @@ def fit_summarizer(patches: Features, seed: int = 0) -> Summarizer:
     whitening = (axes * (variances.clip(0) + floor) ** -_WHITENING)[:, ::-1][:, :_MOST_AXES]
     directions = unit_rows(np.random.default_rng(seed).standard_normal((_DIRECTIONS, whitening.shape[1]), np.float32))
     return Summarizer(mean, np.ascontiguousarray(whitening, np.float32), np.ascontiguousarray(directions.T))
-
-
-def unit_rows(rows: Floats) -> Floats:
-    return np.asarray(rows / np.maximum(np.linalg.norm(rows, axis=-1, keepdims=True), np.float32(1e-20)))
 
 
 def _flattened_moments(patches: Floats) -> Floats:

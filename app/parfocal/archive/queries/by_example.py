@@ -11,7 +11,7 @@ from parfocal.archive.descriptors import entries
 from parfocal.archive.handle import Archive
 from parfocal.archive.patches import all_patches
 from parfocal.archive.queries.by_slide import rank
-from parfocal.archive.queries.patch_distances import cosine_distances, unit
+from parfocal.archive.queries.patch_distances import cosine_distances
 from parfocal.archive.queries.replies import SearchReply
 from parfocal.archive.queries.requests import Example, Region, SearchRequest
 from parfocal.archive.slides import get_slide
@@ -19,6 +19,7 @@ from parfocal.archive.snapshots import View
 from parfocal.db.tables.slides import Slide
 from parfocal.errors import Conflict
 from parfocal.search.entries import Descriptor
+from parfocal_models.vectors import unit_rows
 
 Features = Mapping[int, NDArray[np.float16]]
 
@@ -65,7 +66,7 @@ def with_example_patches(session: Session, recipe_key: str, query: Features, exa
             if example.region and bag.positions is not None:
                 bag = replace(bag, features=bag.features[_overlapping(bag.positions, example.region)])
             if len(bag.features):
-                parts[each].append(bag.features[cosine_distances(unit(query[each]), bag).argmin(axis=1)])
+                parts[each].append(bag.features[cosine_distances(unit_rows(query[each]), bag).argmin(axis=1)])
     return {each: np.concatenate(features) for each, features in parts.items()}
 
 

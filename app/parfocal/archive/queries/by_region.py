@@ -13,7 +13,7 @@ from parfocal.archive.marks import marked_index
 from parfocal.archive.patches import BagTable, all_patches, some_patches
 from parfocal.archive.queries.by_example import with_example_patches
 from parfocal.archive.queries.embedding import Embedded, embed_image, embed_region
-from parfocal.archive.queries.patch_distances import Likeness, Vectors, overall, region_of, unit, usual_distances
+from parfocal.archive.queries.patch_distances import Likeness, Vectors, overall, region_of, usual_distances
 from parfocal.archive.queries.replies import SearchReply, reply_to
 from parfocal.archive.queries.requests import ImageOptions, SearchOptions, SearchRequest
 from parfocal.archive.queries.scope import magnifications_of, scope_of
@@ -27,6 +27,7 @@ from parfocal.errors import Conflict
 from parfocal.search.entries import GROUP
 from parfocal.search.query import Hit, PatchHit, Placing, Ranking
 from parfocal.search.votes import tally
+from parfocal_models.vectors import unit_rows
 
 METHOD = "region"
 
@@ -69,7 +70,7 @@ def search_patches(archive: Archive, embedded: Embedded, slide_id: str | None, o
             BagRow: view.index.search_patches(codes, scope, count, options.exact),
             MarkedBag: marked_index(archive, session, view).search_patches(codes, scope, count, options.exact),
         }
-        query = {each: unit(patches) for each, patches in features.items()}
+        query = {each: unit_rows(patches) for each, patches in features.items()}
         ranked = _ranked(session, view, query, spots, options)
         hits = [hit for hit, _ in ranked]
         votes = tally([([hit.labels for hit in hits], 1.0)])

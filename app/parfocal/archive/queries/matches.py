@@ -9,12 +9,13 @@ from parfocal.archive.bags import Bag, Bags, load_bags
 from parfocal.archive.handle import Archive
 from parfocal.archive.patches import all_patches
 from parfocal.archive.queries.embedding import embed_image, embed_region
-from parfocal.archive.queries.patch_distances import cosine_distances, region_of, unit
+from parfocal.archive.queries.patch_distances import cosine_distances, region_of
 from parfocal.archive.queries.requests import Magnification, Region, SearchOptions, SlideId
 from parfocal.archive.readers import Readers
 from parfocal.archive.slides import get_slide
 from parfocal.db.database import state_of
 from parfocal.errors import Conflict
+from parfocal_models.vectors import unit_rows
 
 PAIRS = 3
 _MOST_QUERY_PATCHES = 512
@@ -76,7 +77,7 @@ def _pairs(archive: Archive, recipe_key: str, query: Bags, hit_id: str) -> list[
     pairs = []
     for each, bag in sorted(bags.items(), reverse=True):
         rows = np.arange(0, len(query[each].features), -(-len(query[each].features) // _MOST_QUERY_PATCHES))
-        table = cosine_distances(unit(query[each].features[rows]), bag)
+        table = cosine_distances(unit_rows(query[each].features[rows]), bag)
         for _ in range(min(PAIRS, *table.shape)):
             place, column = divmod(int(table.argmin()), table.shape[1])
             pairs.append(_pair(each, float(table[place, column]), query[each], int(rows[place]), bag, column))

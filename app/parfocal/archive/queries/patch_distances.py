@@ -9,21 +9,16 @@ from numpy.typing import NDArray
 
 from parfocal.archive.bags import Bag, Bags
 from parfocal.archive.queries.requests import Region
+from parfocal_models.vectors import unit_rows
 
 Vectors = NDArray[np.float32]
 
 _AS_GOOD = 0.005
 
 
-def unit(features: NDArray[np.float16]) -> Vectors:
-    wide = features.astype(np.float32)
-    wide /= np.sqrt(np.einsum("ij,ij->i", wide, wide)).clip(1e-12)[:, None]
-    return wide
-
-
 def cosine_distances(query: Vectors, bag: Bag) -> Vectors:
     """A row for each of the query's unit vectors, and a column for each patch."""
-    return np.maximum(1 - query @ unit(bag.features).T, 0)
+    return np.maximum(1 - query @ unit_rows(bag.features).T, 0)
 
 
 def region_of(bag: Bag, row: int) -> Region | None:
