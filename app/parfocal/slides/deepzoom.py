@@ -63,8 +63,7 @@ def tile_jpeg(slide: Slide, level: int, column: int, row: int) -> bytes:
 
 def region_jpeg(slide: Slide, x: int, y: int, width: int, height: int, longest_px: int = 256) -> bytes:
     """A rectangle in its true proportions, with its longer side `longest_px` long."""
-    if min(width, height) < 1 or min(x, y) < 0 or x + width > slide.width or y + height > slide.height:
-        raise InvalidInput("invalid_region", "The region must have a positive size and lie inside the slide.")
+    slide.require_inside(x, y, width, height)
     if not 1 <= longest_px <= MOST_PICTURE_PX:
         raise InvalidInput("invalid_size", f"Ask for a picture of 1 to {MOST_PICTURE_PX} pixels a side.")
     zoom = longest_px / max(width, height / slide.aspect)

@@ -4,9 +4,10 @@ import hashlib
 import os
 import re
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TypeVar
 
 from parfocal.errors import SlideError
 from parfocal.slides.companions import listed_names
@@ -17,11 +18,18 @@ SLIDE_SUFFIXES = frozenset(
 )
 DICOM_SUFFIXES = frozenset({".dcm", ".dicom"})
 _UNSUPPORTED_SUFFIXES = frozenset({".isyntax", ".i2syntax", ".vsi", ".kfb", ".sdpc", ".zarr"})
-_SYSTEM_NAMES = frozenset({"thumbs.db", "desktop.ini", "__macosx", "@eadir", "$recycle.bin", "#recycle", "dicomdir"})
+_SYSTEM_NAMES = frozenset(
+    {"thumbs.db", "desktop.ini", "__macosx", "@eadir", "dicomdir", "lost+found", "system volume information"}
+    # What file servers keep of deleted files, and of every file as it was.
+    | {"$recycle.bin", "recycler", "#recycle", "@recycle", "#snapshot", "~snapshot", "@recently-snapshot"}
+)
+SYSTEM_REASONS = _SYSTEM_FILE, _SYSTEM_FOLDER = "it is a hidden or system file", "it is a hidden or system folder"
 _WHOLE_SLIDE_SOP_CLASS = "1.2.840.10008.5.1.4.1.1.77.1.6"
 _SERIES_UID_TAG = 0x0020000E
 # An archive system exports DICOM as IM0001, or under a UID whose last part looks like an extension.
 _NO_REAL_SUFFIX = re.compile(r"(\.\d+)?")
+
+Found = TypeVar("Found")
 
 
 @dataclass(frozen=True)
@@ -43,9 +51,9 @@ class Skipped:
 
 def discover(path: Path) -> Iterator[SlideFile | Skipped]:
     """Each folder's files by name, then its subfolders. Raises OSError only if `path` itself is unreachable."""
-    status = path.stat()
+    path.stat()
     if path.is_dir():
-        yield from _walk(path, {(status.st_dev, status.st_ino)})
+        yield from walk(path, _slides_among)
     elif (series := _series_of(path)) is not None:
         yield series
     else:
@@ -84,11 +92,34 @@ def fingerprint(slide: SlideFile, on_progress: Callable[[], object] = lambda: No
 
 
 def is_system_file(name: str) -> bool:
-    return name.startswith(".") or name.lower() in _SYSTEM_NAMES
+    return name.startswith((".", "~$")) or name.lower() in _SYSTEM_NAMES
 
 
-def _walk(folder: Path, visited: set[tuple[int, int]]) -> Iterator[SlideFile | Skipped]:
-    files, folders = _list(folder)
+def walk(top: Path, look: Callable[[Path, list[Path], list[Path]], Iterable[Found]]) -> Iterator[Found | Skipped]:
+    """Follows links, enters each folder once and passes over system folders.
+
+    `look` is given a folder, its files and its subfolders, from which it may remove those that it has dealt with.
+    """
+    visited: set[tuple[int, int]] = set()
+
+    def enter(folder: Path) -> Iterator[Found | Skipped]:
+        status = folder.stat()
+        if (status.st_dev, status.st_ino) in visited:
+            yield Skipped(folder, "it is a folder that was already scanned through a link")
+            return
+        visited.add((status.st_dev, status.st_ino))
+        files, folders = _list(folder)
+        yield from look(folder, files, folders)
+        for inner in folders:
+            try:
+                yield from [Skipped(inner, _SYSTEM_FOLDER)] if is_system_file(inner.name) else enter(inner)
+            except OSError as error:
+                yield _unreachable(inner, error)
+
+    return enter(top)
+
+
+def _slides_among(folder: Path, files: list[Path], folders: list[Path]) -> Iterator[SlideFile | Skipped]:
     claimed: set[Path] = set()
     grouped: dict[Path, SlideFile | Skipped] = {}
     # Slides of several files come first, so that their companions are not reported as strays.
@@ -104,26 +135,9 @@ def _walk(folder: Path, visited: set[tuple[int, int]]) -> Iterator[SlideFile | S
             yield grouped[path]
         elif path not in claimed:
             yield _single(path)
-    for path in folders:
-        if path not in claimed:
-            yield from _descend(path, visited)
-
-
-def _descend(folder: Path, visited: set[tuple[int, int]]) -> Iterator[SlideFile | Skipped]:
-    if is_system_file(folder.name):
-        yield Skipped(folder, "it is a hidden or system folder")
-    elif folder.suffix.lower() in _UNSUPPORTED_SUFFIXES:
-        yield _single(folder)
-    else:
-        try:
-            status = folder.stat()
-            if (status.st_dev, status.st_ino) in visited:
-                yield Skipped(folder, "it is a folder that was already scanned through a link")
-                return
-            visited.add((status.st_dev, status.st_ino))
-            yield from _walk(folder, visited)
-        except OSError as error:
-            yield _unreachable(folder, error)
+    unsupported = [path for path in folders if path.suffix.lower() in _UNSUPPORTED_SUFFIXES]
+    yield from map(_single, unsupported)
+    folders[:] = [path for path in folders if path not in claimed and path not in unsupported]
 
 
 def _list(folder: Path) -> tuple[list[Path], list[Path]]:
@@ -141,11 +155,13 @@ def _list(folder: Path) -> tuple[list[Path], list[Path]]:
 def _single(path: Path) -> SlideFile | Skipped:
     suffix = path.suffix.lower()
     if is_system_file(path.name):
-        return Skipped(path, "it is a hidden or system file")
+        return Skipped(path, _SYSTEM_FILE)
     if suffix in _UNSUPPORTED_SUFFIXES:
         return Skipped(path, f"{suffix} slides must first be exported as tiled TIFF or DICOM")
     if suffix == ".zip":
         return Skipped(path, "a zip must be unpacked or uploaded")
+    if suffix in (".csv", ".tsv", ".xlsx", ".xls", ".ods"):
+        return Skipped(path, "a sheet must be loaded with `parfocal metadata`")
     if suffix not in SLIDE_SUFFIXES:
         return Skipped(path, "its extension is not a slide's")
     try:

@@ -9,12 +9,11 @@ from itertools import pairwise, product
 import cv2
 import numpy as np
 
-from parfocal.slides.pyramid import WHITE, Box, CorruptTile, Mask, Pixels, Window
-from parfocal.slides.reader import Slide, resized
+from parfocal.slides.pyramid import BLACK, WHITE, Box, CorruptTile, Mask, Pixels, Window
+from parfocal.slides.reader import LEVEL_SLACK, Slide, resized
 
 _BLOCK_PX = 2048
 _MOST_DAMAGED_TILES = 5000
-_BLACK = 12
 
 
 def default_threads() -> int:
@@ -28,7 +27,7 @@ def read_overview(
     window = slide.window(box, width, height)
     level = slide.levels[window.level]
     # Blocks shrink by a whole factor as they are read, so they join without seams.
-    shrink = 2 ** max(0, math.floor(math.log2(min(window.width / width, window.height / height) * 1.02)))
+    shrink = 2 ** max(0, math.floor(math.log2(min(window.width / width, window.height / height) * LEVEL_SLACK)))
     across, down = max(window.width // shrink, 1), max(window.height // shrink, 1)
     pixels, damaged = np.empty((down, across, 3), np.uint8), np.zeros((down, across), np.uint8)
     tile_px = level.tile_width / window.reduction / shrink, level.tile_height / window.reduction / shrink
@@ -97,14 +96,14 @@ def read_preview(slide: Slide, box: Box, width: int, height: int, most_pixels: i
 
 def unscanned(pixels: Pixels) -> Mask:
     """Solid black, which some scanners and converters store where others store nothing."""
-    black = cv2.inRange(pixels, (0, 0, 0), (_BLACK, _BLACK, _BLACK))
+    black = cv2.inRange(pixels, (0, 0, 0), (BLACK, BLACK, BLACK))
     solid = cv2.morphologyEx(black, cv2.MORPH_OPEN, np.ones((7, 7), np.uint8))
     found: Mask = cv2.dilate(solid, np.ones((3, 3), np.uint8)) > 0
     return found
 
 
 def with_white_background(pixels: Pixels) -> Pixels:
-    if pixels[::6, ::6, 0].min() <= _BLACK:
+    if pixels[::6, ::6, 0].min() <= BLACK:
         pixels[unscanned(pixels)] = WHITE
     return pixels
 

@@ -12,6 +12,8 @@ Pixels = NDArray[np.uint8]
 Mask = NDArray[np.bool_]
 
 WHITE = 255
+BLACK = 12
+"""The lightest that unscanned canvas gets through JPEG."""
 MOST_TILE_PIXELS = 8192 * 8192
 
 

@@ -1,30 +1,21 @@
 """Open a slide in any supported format and read any rectangle of it at any size."""
 
-import errno
-import logging
 import math
-from contextlib import ExitStack
 from pathlib import Path
 from typing import Self
 
 import cv2
 import numpy as np
-import openslide
 
-from parfocal.errors import SlideError
-from parfocal.slides.companions import require_local_companions
-from parfocal.slides.openslide_pyramid import OpenSlidePyramid, raise_if_unreachable
-from parfocal.slides.pyramid import MOST_TILE_PIXELS, Box, Header, Pixels, Pyramid, TileCache, Window
+from parfocal.errors import InvalidInput, SlideError
+from parfocal.slides.formats import open_pyramid
+from parfocal.slides.pyramid import Box, Header, Pixels, Pyramid, TileCache, Window
 from parfocal.slides.scale import MOST_ENLARGEMENT, Scale, mpp_at, resolve_scale
-from parfocal.slides.tiff_layout import CutShort
-from parfocal.slides.tiff_pyramid import TiffPyramid
 
 LEVEL_SLACK = 1.02
 """A level this much coarser than asked for is still used: the next finer one may hold sixteen times the pixels."""
 
-_MOST_SIDE_PX = 2_000_000
 _MOST_WINDOW_PIXELS = 4096 * 4096
-_TIFF_SIGNATURES = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 
 
 class Slide:
@@ -55,6 +46,13 @@ class Slide:
 
     def resolves(self, magnification: float) -> bool:
         return max(self.mpp, self.mpp / self.aspect) <= mpp_at(magnification) * MOST_ENLARGEMENT
+
+    def require_inside(self, x: int, y: int, width: int, height: int) -> None:
+        if min(width, height) < 1 or min(x, y) < 0 or x + width > self.width or y + height > self.height:
+            raise InvalidInput(
+                "invalid_region",
+                f"The region needs a positive size and must lie in the slide's {self.width} by {self.height} pixels.",
+            )
 
     def window(self, box: Box, width: int, height: int) -> Window:
         """The cheapest stored pixels that show `box` at `width` by `height`."""
@@ -108,79 +106,9 @@ def open_slide(path: Path | str, *, mpp: float | None = None, fallback_mpp: floa
     """`mpp` overrides the file's scale; `fallback_mpp` applies only if the file has no usable one."""
     # Callers read in threads of their own, beside which OpenCV's pool only burns time.
     cv2.setNumThreads(0)
-    # Its complaints about odd tags quote file names.
-    logging.getLogger("tifffile").disabled = True
-    pyramid, header = _open_pyramid(Path(path))
+    pyramid, header = open_pyramid(Path(path))
     try:
-        if not all(0 < side <= _MOST_SIDE_PX for side in pyramid.levels[0][:2]):
-            raise _damaged("it states an impossible size")
-        # OpenSlide aborts the process when it cannot allocate a tile.
-        if any(level.tile_width * level.tile_height > MOST_TILE_PIXELS for level in pyramid.levels):
-            raise _damaged("it states an impossible size of tile")
         return Slide(pyramid, header, resolve_scale(header, mpp, fallback_mpp))
     except SlideError:
         pyramid.close()
         raise
-
-
-def _open_pyramid(path: Path) -> tuple[Pyramid, Header]:
-    with path.open("rb") as file:
-        signature = file.read(4)
-    if not signature:
-        raise _damaged("it is empty")
-    vendor = openslide.OpenSlide.detect_format(path)
-    if signature not in _TIFF_SIGNATURES:
-        require_local_companions(path, vendor)
-    elif vendor in (None, "generic-tiff", "aperio"):
-        return _open_plain_tiff(path, vendor)
-    general = _open_with_openslide(path)
-    return general, general.header
-
-
-def _open_plain_tiff(path: Path, vendor: str | None) -> tuple[Pyramid, Header]:
-    try:
-        direct = _open_with_tifffile(path)
-    except SlideError as error:
-        may_be_openslides = vendor == "aperio" or (vendor and error.code == "unsupported_format")
-        if isinstance(error, CutShort) or not may_be_openslides:
-            raise
-        general = _open_with_openslide(path)
-        return general, general.header
-    if vendor != "aperio":
-        return direct, direct.header
-    # OpenSlide knows Aperio's properties, its JPEG 2000 colours, and how to fill the tiles its scanners drop.
-    with ExitStack() as unused:
-        unused.callback(direct.close)
-        general = _open_with_openslide(path)
-        if not direct.is_complete_jpeg or direct.levels[0][:2] != general.levels[0][:2]:
-            return general, general.header
-        unused.pop_all()
-    general.close()
-    return direct, general.header
-
-
-def _open_with_openslide(path: Path) -> OpenSlidePyramid:
-    try:
-        return OpenSlidePyramid(path)
-    except openslide.OpenSlideError as error:
-        raise_if_unreachable(path, error)
-        if isinstance(error, openslide.OpenSlideUnsupportedFormatError):
-            raise SlideError(
-                "unsupported_format",
-                "This file is damaged, lacks its companion files or is not in a slide format that Parfocal reads. "
-                "Copy it again, or export it as a tiled, pyramidal TIFF or as DICOM.",
-            ) from error
-        raise _damaged(str(error).replace(f"{path.parent}/", "")) from error
-
-
-def _open_with_tifffile(path: Path) -> TiffPyramid:
-    try:
-        return TiffPyramid(path)
-    except Exception as error:  # A damaged directory can trip the parser anywhere, even into an impossible seek.
-        if isinstance(error, SlideError) or (isinstance(error, OSError) and error.errno not in (None, errno.EINVAL)):
-            raise
-        raise _damaged("its TIFF structure is broken or cut short") from error
-
-
-def _damaged(cause: str) -> SlideError:
-    return SlideError("unreadable", f"The slide cannot be read ({cause}). Copy it again from the scanner or rescan it.")

@@ -34,11 +34,7 @@ def plan_region(
     most: int = 4,
 ) -> Plan:
     """Up to `most` patches per magnification. One whose patch dwarfs the region is left out, unless all do."""
-    if min(width, height) < 1 or min(x, y) < 0 or x + width > slide.width or y + height > slide.height:
-        raise InvalidInput(
-            "invalid_region",
-            f"The region must have a positive size and lie inside the slide's {slide.width} by {slide.height} pixels.",
-        )
+    slide.require_inside(x, y, width, height)
     sizes = patch_sizes(slide, list(magnifications), patch_px)
     sizes = {each: size for each, size in sizes.items() if size <= min(slide.width, slide.height / slide.aspect)}
     if not sizes:

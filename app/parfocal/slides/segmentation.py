@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from parfocal.slides.ink import find_ink
 from parfocal.slides.morphology import closed, grown, opened, parts
-from parfocal.slides.pyramid import Mask, Pixels
+from parfocal.slides.pyramid import BLACK, Mask, Pixels
 
 _GLASS_LEVEL = 240
 _LEAST_ROUGHNESS = 3
@@ -39,7 +39,7 @@ class Segmentation:
 def is_brightfield(overview: Pixels) -> bool:
     """Black may be unscanned canvas, so the question is whether what was scanned lets light through."""
     grey = cv2.cvtColor(overview, cv2.COLOR_RGB2GRAY)
-    scanned = grey.size - cv2.countNonZero(cv2.inRange(overview, (0, 0, 0), (12, 12, 12)))
+    scanned = grey.size - cv2.countNonZero(cv2.inRange(overview, (0, 0, 0), (BLACK, BLACK, BLACK)))
     lit = cv2.countNonZero(cv2.inRange(overview, (90, 90, 90), (255, 255, 255)))
     return bool(np.mean(grey < 60) < 0.5 or lit > 0.3 * scanned)
 
