@@ -1,10 +1,12 @@
 """Folders of slide files, and a plain view of what an archive has made of them."""
 
+import io
 import tempfile
 from functools import cache
 from itertools import count
 from pathlib import Path
 
+import openpyxl
 from sqlalchemy import select
 
 from parfocal.archive.sheets.loading import WHOLE_ARCHIVE, load_sheet
@@ -35,6 +37,24 @@ def put_stubs(folder, *names):
     for name in names:
         put(folder, name, b"x" * next(_sizes))
     return folder
+
+
+def workbook(rows, change=lambda sheet: None):
+    book = openpyxl.Workbook()
+    for row in rows:
+        book.active.append(row)
+    change(book.active)
+    book.save(saved := io.BytesIO())
+    return saved.getvalue()
+
+
+def _add_second_table(sheet):
+    second = sheet.parent.create_sheet("Later")
+    second.append(["slide", "site"])
+    second.append(["A2", "Skin"])
+
+
+TWO_TABLES = workbook([["slide", "site"], ["A1", "Lung"]], _add_second_table)
 
 
 def load(archive, text, scope=WHOLE_ARCHIVE, options=None, **how):

@@ -102,6 +102,16 @@ def test_a_bare_name_that_turns_out_to_fit_two_slides_goes_to_neither(archive, s
     assert "x/A1.svs or " in report.messages[0]
 
 
+def test_a_row_that_nearly_names_a_slide_says_which(archive, share):
+    scan(archive, put_stubs(share, "00123.svs", "x/A1.svs", "x/B1.svs"))
+    report = load(archive, "slide,patient\n123,P\nold/A1.svs,Q\nx/B1,R\ny/B1,S\nC1,T")
+    assert report.unmatched == [2, 3, 5, 6]
+    assert [message.split(". ")[0] for message in report.messages] == [
+        f"Row 2 names 123, which is not quite {share}/00123.svs",
+        f"Row 3 names old/A1.svs, which is not quite {share}/x/A1.svs",
+    ]
+
+
 def test_a_slide_keeps_the_row_that_matched_it_alone_when_loaded(archive, share):
     scan(archive, put_stubs(share, "x/A1.svs"))
     load(archive, "slide,patient\nA1,P")

@@ -1,8 +1,9 @@
 import csv
 import datetime
 import io
+import zipfile
+from pathlib import Path
 
-import openpyxl
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -10,7 +11,7 @@ from hypothesis import strategies as st
 from parfocal.archive.sheets.reading import Options, read_sheet
 from parfocal.errors import ParfocalError
 from parfocal.settings import Settings
-from tests.bulk.shares import put
+from tests.bulk.shares import TWO_TABLES, put, workbook
 
 LIMITS = Settings(max_sheet_rows=1000, max_sheet_bytes=50_000)
 HEADINGS = ["slide", "patient", "site", "diagnosis", "mpp"]
@@ -37,12 +38,17 @@ def meaning(sheet):
     return {entry.detail or entry.key: entry.stated for entry in sheet.entries}
 
 
-def workbook(rows, change=lambda sheet: None):
-    book = openpyxl.Workbook()
-    for row in rows:
-        book.active.append(row)
-    change(book.active)
-    book.save(saved := io.BytesIO())
+def open_document(rows, style=""):
+    def cell(value):
+        if isinstance(value, int | float):
+            return f'<table:table-cell office:value-type="float" office:value="{value}"/>'
+        return f'<table:table-cell office:value-type="string"><text:p>{value}</text:p></table:table-cell>'
+
+    table = "".join(f"<table:table-row>{''.join(map(cell, row))}</table:table-row>" for row in rows)
+    with zipfile.ZipFile(saved := io.BytesIO(), "w") as package:
+        package.writestr("mimetype", "application/vnd.oasis.opendocument.spreadsheet")
+        package.writestr("META-INF/manifest.xml", "<manifest:manifest/>")
+        package.writestr("content.xml", f'<doc>{style}<table:table table:name="A">{table}</table:table></doc>')
     return saved.getvalue()
 
 
@@ -88,6 +94,9 @@ def test_any_bytes_are_read_or_refused_with_a_message(read, tail, head):
         ("slide,site\nA1,Öl".encode("cp1252"), "CSV UTF-8"),
         ("slide\tsite\nA1\tLung".encode("utf-16-le"), "CSV UTF-8"),
         ("", "empty"),
+        ("<html><table><tr><td>slide</td><td>patient</td></tr></table>", "web page"),
+        ('slide,patient\nA1,"48,213"', "Row 2: Excel has turned the patient"),
+        (open_document([["slide", "site"]], '<x table:number-rows-spanned="2"/>'), "merged"),
         ("Objekt,Organ\nA1,Lung", "--column slide=HEADING"),
         ("slide,colour\nA1,red", "--column diagnosis=HEADING"),
         ("slide,site,site\nA1,Lung,Skin", "Two columns are headed 'site'"),
@@ -125,16 +134,37 @@ def test_excel_cells_are_read_as_they_are_shown(read):
     assert meaning(read('slide,patient\n"=""007""",\'0042')) == {"007": {"patient": "0042"}}
 
 
-def test_a_workbook_with_two_tables_needs_its_worksheet_named(read):
-    def add_second(sheet):
-        second = sheet.parent.create_sheet("Later")
-        second.append(["slide", "site"])
-        second.append(["A2", "Skin"])
+def test_older_and_open_workbooks_never_lose_leading_zeros_in_silence(read):
+    rows = [["slide", "patient", "mpp"], ["A1", "007", 0.25], ["A2", 42, 0.5]]
+    first = {"patient": "007", "mpp": 0.25}
+    plain = read(open_document(rows, '<number:number number:min-integer-digits="1"/>'))
+    assert meaning(plain) == {"A1": first, "A2": {"patient": "42", "mpp": 0.5}}
+    # The same rows, with 42 shown as 00042.
+    old = Path(__file__).with_name("padded.xls").read_bytes()
+    for padded in (old, open_document(rows, '<number:number number:min-integer-digits="5"/>')):
+        sheet = read(padded)
+        assert [entry.stated for entry in sheet.entries] == [first]
+        assert "Row 3: the patient 42 may be shown with leading zeros" in sheet.faults[0].message
+    assert meaning(read(old.replace(b"00000", b"0.000"))) == meaning(plain)
 
-    content = workbook([["slide", "site"], ["A1", "Lung"]], add_second)
+
+def test_a_laboratory_systems_export(read):
+    content = (
+        "File Path,Case Number,Medical Record Number,Specimen Source,Stain Name\n"
+        "---------,-----------,---------------------,---------------,----------\n"
+        "\\\\nas\\scans\\2026\\A1.svs,S26-1,007,Kidney,PAS\n"
+        "D:\\Slides\\A2.svs,S26-2,,,\n"
+    )
+    assert meaning(read(content)) == {
+        "2026/A1.svs": {"accession": "S26-1", "patient": "007", "site": "Kidney", "stain": "PAS"},
+        "Slides/A2.svs": {"accession": "S26-2"},
+    }
+
+
+def test_a_workbook_with_two_tables_needs_its_worksheet_named(read):
     with pytest.raises(ParfocalError, match="--worksheet"):
-        read(content)
-    assert meaning(read(content, worksheet="Later")) == {"A2": {"site": "Skin"}}
+        read(TWO_TABLES)
+    assert meaning(read(TWO_TABLES, worksheet="Later")) == {"A2": {"site": "Skin"}}
 
 
 def test_free_text_is_pointed_out_and_mapped_to_labels(read, tmp_path):

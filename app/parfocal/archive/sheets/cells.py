@@ -1,4 +1,4 @@
-"""The cells of a CSV, TSV or Excel file, as the text that a person sees in them."""
+"""The cells of a CSV or TSV file or of a workbook, as the text that a person sees in them."""
 
 import csv
 import io
@@ -6,12 +6,11 @@ import re
 import zipfile
 import zlib
 from collections.abc import Callable, Iterator
-from contextlib import suppress
 from dataclasses import dataclass
 from datetime import date, time, timedelta
 from functools import cache, partial, reduce
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from parfocal.errors import InvalidInput, TooLarge
 
@@ -19,8 +18,12 @@ MAX_WORKSHEET_CELLS = 40_000_000
 
 _SEPARATORS = ",;\t|"
 _WORKBOOK_SIGNATURES = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
-_PADDING_FORMAT = re.compile(rb'formatCode="0{2,}"')
-"""Shows 42 as 00042."""
+_MARKUP = re.compile(r"\s*(<(!doctype|\?xml|html|head|meta|style|body|table)\b|MIME-Version:)", re.IGNORECASE)
+# How each kind of workbook states a format that shows 42 as 00042.
+_XLSX_PADDING = re.compile(rb'formatCode="0{2,}"')
+_XLS_PADDING = re.compile(rb"\x1e\x04.\x00.{3}\x00(\x0000|\x010\x000\x00)", re.DOTALL)
+_ODS_PADDING = re.compile(rb'min-integer-digits="([2-9]|\d\d)"')
+_ODS_MERGED_DOWN = re.compile(rb'number-rows-spanned="([2-9]|\d\d+)"')
 _LAST_CELL = re.compile(rb'dimension ref="[A-Z]+\d+:([A-Z]{1,3})(\d{1,9})"')
 _EXACT_DIGITS = 15
 
@@ -30,6 +33,10 @@ Rows = Iterator[tuple[int, list[str]]]
 
 class DateText(str):
     """A date cell, which is what Excel makes of an identifier such as 24-1."""
+
+
+class UnpaddedText(str):
+    """A number that its workbook may show with leading zeros, which cannot be read from that kind of file."""
 
 
 @dataclass(frozen=True)
@@ -58,6 +65,12 @@ def grids(path: Path, max_bytes: int) -> list[Grid]:
     if text is None or "\0" in text[:8]:  # UTF-16 can pass for UTF-8.
         raise InvalidInput(
             "bad_encoding", 'The sheet is not UTF-8 text. Save it as "CSV UTF-8" or as an Excel workbook.'
+        )
+    if _MARKUP.match(text):
+        raise InvalidInput(
+            "bad_sheet",
+            "The sheet is a web page or XML, as some systems export under the name .xls. "
+            'Open it in Excel, and save it as .xlsx or "CSV UTF-8".',
         )
     return [Grid(partial(_split, text, separator)) for separator in _SEPARATORS]
 
@@ -90,26 +103,43 @@ def _split(text: str, separator: str) -> Rows:
 def _worksheets(data: bytes, max_bytes: int) -> list[Grid]:
     from python_calamine import CalamineError, CalamineWorkbook, MergedCellsNotSupported, SheetVisibleEnum
 
-    def worksheet(name: str) -> Any:
-        with suppress(MergedCellsNotSupported):
-            return workbook.get_sheet_by_name(name, load_merged_cells=True)
-        return workbook.get_sheet_by_name(name, load_merged_cells=False)
+    def worksheet(name: str) -> Grid | None:
+        try:
+            sheet = workbook.get_sheet_by_name(name, load_merged_cells=True)
+            merged = sheet.merged_cell_ranges or []
+        except MergedCellsNotSupported:
+            sheet, merged = workbook.get_sheet_by_name(name, load_merged_cells=False), []
+        values = partial(_padded, data, name) if padding == "readable" else partial(_plain, sheet, padding == "lost")
+        return Grid(partial(_shown, values, merged), name) if sheet.start else None
 
     try:
-        padded = False
-        if data.startswith(b"PK"):
-            with zipfile.ZipFile(io.BytesIO(data)) as package:
-                _check_size(package, max_bytes)
-                padded = "xl/styles.xml" in package.namelist() and bool(
-                    _PADDING_FORMAT.search(package.read("xl/styles.xml"))
-                )
+        padding = _inspect(data, max_bytes)
         workbook = CalamineWorkbook.from_filelike(io.BytesIO(data))
         sheets = [worksheet(each.name) for each in workbook.sheets_metadata if each.visible == SheetVisibleEnum.Visible]
     except (CalamineError, zipfile.BadZipFile, zlib.error, OSError, RuntimeError, EOFError) as error:
         raise InvalidInput(
             "bad_sheet", "This workbook is damaged or has a password. Save it again without one, or as CSV UTF-8."
         ) from error
-    return [Grid(partial(_shown, sheet, data if padded else None), sheet.name) for sheet in sheets if sheet.start]
+    return [sheet for sheet in sheets if sheet]
+
+
+def _inspect(data: bytes, max_bytes: int) -> Literal["readable", "lost"] | None:
+    """Refuses a workbook that cannot be read safely. Says what becomes of its leading zeros, if it shows any."""
+    if not data.startswith(b"PK"):
+        return "lost" if _XLS_PADDING.search(data) else None
+    with zipfile.ZipFile(io.BytesIO(data)) as package:
+        _check_size(package, max_bytes)
+
+        def holds(pattern: re.Pattern[bytes], *names: str) -> bool:
+            return any(pattern.search(package.read(name)) for name in names if name in package.namelist())
+
+        if holds(_ODS_MERGED_DOWN, "content.xml"):
+            raise InvalidInput(
+                "bad_sheet", "Cells merged down several rows cannot be read from .ods. Save it as .xlsx."
+            )
+        if holds(_XLSX_PADDING, "xl/styles.xml"):
+            return "readable"
+        return "lost" if holds(_ODS_PADDING, "content.xml", "styles.xml") else None
 
 
 def _check_size(package: zipfile.ZipFile, max_bytes: int) -> None:
@@ -127,15 +157,13 @@ def _check_size(package: zipfile.ZipFile, max_bytes: int) -> None:
             )
 
 
-def _shown(sheet: Any, padded_workbook: bytes | None) -> Rows:
-    filled = ([""] * sheet.start[1] + values for values in sheet.iter_rows())
-    rows = filled if padded_workbook is None else _padded(padded_workbook, sheet.name)
+def _shown(rows: Callable[[], Iterator[list[object]]], merged: list[tuple[tuple[int, int], tuple[int, int]]]) -> Rows:
     merged_down: dict[int, list[tuple[int, int]]] = {}
-    for (top, column), (bottom, _) in sheet.merged_cell_ranges or ():
+    for (top, column), (bottom, _) in merged:
         merged_down.setdefault(top, []).append((column, bottom))
     spanning: list[tuple[int, int, str]] = []
-    for index, values in enumerate(rows):
-        cells = [value if type(value) is str else _as_text(value) for value in values]
+    for index, values in enumerate(rows()):
+        cells = [value if isinstance(value, str) else _as_text(value) for value in values]
         spanning += [
             (column, bottom, cells[column]) for column, bottom in merged_down.get(index, ()) if column < len(cells)
         ]
@@ -143,6 +171,12 @@ def _shown(sheet: Any, padded_workbook: bytes | None) -> Rows:
         for column, _, text in spanning:
             cells[column : column + 1] = [text]
         yield index + 1, cells
+
+
+def _plain(sheet: Any, zeros_lost: bool) -> Iterator[list[object]]:
+    for row in sheet.iter_rows():
+        values = [UnpaddedText(_as_text(v)) if type(v) in (int, float) else v for v in row] if zeros_lost else row
+        yield [""] * sheet.start[1] + values
 
 
 def _padded(data: bytes, worksheet: str) -> Iterator[list[object]]:

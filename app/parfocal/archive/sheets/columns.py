@@ -17,15 +17,18 @@ KEPT = "+"
 """Starts the name under which a kept column's values travel among the fields."""
 
 _HEADINGS = {
-    "slide": "slide relativepath slidepath filepath path filename slidefile file slidename slideid imagename image wsi",
-    "accession": "accession accessionnumber accessionno accessionnr accessionid",
+    "slide": "slide relativepath slidepath filepath path filename slidefile file slidename slideid imagename image wsi "
+    "slidebarcode",
+    "accession": "accession accessionnumber accessionno accessionnr accessionid casenumber caseno",
     # In GDC and CLAM sheets a case is a patient, and `case_id` beside `case_submitter_id` is a UUID.
-    "patient": "patient patientid patientnumber patientno mrn casesubmitterid casessubmitterid subjectid caseid",
+    "patient": "patient patientid patientnumber patientno mrn medicalrecordnumber patientmrn casesubmitterid "
+    "casessubmitterid subjectid caseid",
     "issuer": "issuer issuerofpatientid",
-    "site": "site organ anatomicsite anatomicalsite bodysite primarysite tissueororganoforigin",
+    "site": "site organ anatomicsite anatomicalsite bodysite primarysite tissueororganoforigin specimensite "
+    "specimensource",
     "diagnosis": "diagnosis dx finaldiagnosis primarydiagnosis diagnosesprimarydiagnosis oncotreecode",
     "institution": "institution hospital",
-    "stain": "stain staining",
+    "stain": "stain staining stainname",
     "preparation": "preparation prep preservationmethod",
     "mpp": "mpp mppμmpx mppumpx mppμm mppum micronsperpixel μmpx umpx",
 }

@@ -1,9 +1,7 @@
 """Loading a sheet into the archive in one transaction, and reporting what became of its rows."""
 
-import gc
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from pydantic import BaseModel, Field
@@ -14,7 +12,7 @@ from parfocal.archive.cases import apply_cases
 from parfocal.archive.handle import Archive
 from parfocal.archive.metadata import IDENTIFIERS, LABELS
 from parfocal.archive.sheets.columns import KEPT
-from parfocal.archive.sheets.matching import described_elsewhere, places_of
+from parfocal.archive.sheets.matching import described_elsewhere, near_miss, places_of
 from parfocal.archive.sheets.names import ANCHOR, Match, Scope, match
 from parfocal.archive.sheets.reading import Entry, Sheet, listed
 from parfocal.archive.sheets.stored import ids_of_several_issuers, refresh, value_of
@@ -29,7 +27,6 @@ from parfocal.db.tables.slides import Slide
 WHOLE_ARCHIVE = Scope()
 
 _MOST_SHOWN = 20
-_OBJECTS_PER_COLLECTION = 100_000
 _NEEDED = (
     *("name", "status", "relative_path", "duplicate_of_key", "patches", "stated_mpp", "attributes", "sources"),
     *("unconfirmed", "diagnosis_inherited", "diagnosis_preliminary", *IDENTIFIERS, *LABELS),
@@ -77,24 +74,12 @@ def load_sheet(
     before_scan: bool = False,
 ) -> Report:
     """`before_scan` says that the scope's own slides are yet to come, so that no slide elsewhere is taken for one."""
-    with _fewer_collections(), archive.write() as session:
+    with archive.write() as session:
         report = _Loading(session, sheet, scope, overwrite, before_scan).run()
         if dry_run:
             report.applied = False
             session.rollback()
     return report
-
-
-@contextmanager
-def _fewer_collections() -> Iterator[None]:
-    """The garbage collector would spend a fifth of the time looking through rows that are all still in use."""
-    thresholds = gc.get_threshold()
-    gc.set_threshold(_OBJECTS_PER_COLLECTION)
-    try:
-        yield
-    finally:
-        if thresholds[0] != _OBJECTS_PER_COLLECTION:  # Else another load is under way, and will put it back.
-            gc.set_threshold(*thresholds)
 
 
 class _Loading:
@@ -116,6 +101,7 @@ class _Loading:
         """By the key of each slide that the sheet reaches: its own entry, if it has one."""
         self._news: dict[int, list[str]] = {}
         self._changed: set[int] = set()
+        self._waiting: list[Entry] = []
 
     def run(self) -> Report:
         gone = buried(self._session, (mark for entry in self._sheet.entries for mark in _marks(entry)))
@@ -131,6 +117,7 @@ class _Loading:
         for stems in batched(by_stem):
             self._store_slide_entries(stems, [entry for stem in stems for entry in by_stem[stem]], gone)
         self._refresh_slides()
+        self._report_near_misses()
         for key_field, entries in shared.items():
             for batch in batched(entries):
                 self._store_shared_entries(key_field, batch)
@@ -176,6 +163,7 @@ class _Loading:
                 rows.append(self._row(entry, stated) | binding)
             if key is None:
                 self._report.unmatched += entry.numbers
+                self._waiting.append(entry)
                 continue
             rebound += [
                 {"id": row.id, **binding}
@@ -266,6 +254,14 @@ class _Loading:
     def _insert(self, rows: list[Json]) -> None:
         if rows:
             self._session.connection().execute(insert(SheetRow), rows)
+
+    def _report_near_misses(self) -> None:
+        for entry in self._waiting[:_MOST_SHOWN]:
+            if place := near_miss(self._session, entry.key, self._scope):
+                self._report.messages.append(
+                    f"{listed(entry.numbers)} names {entry.detail.removeprefix(ANCHOR)}, which is not quite "
+                    f"{place.path}. If that is meant, write its name or the end of its path."
+                )
 
     def _report_ambiguous(self, entry: Entry, meanings: Sequence[str]) -> None:
         if len(self._report.ambiguous) < _MOST_SHOWN:

@@ -14,6 +14,8 @@ from parfocal.db.batches import batched
 from parfocal.db.tables.sheets import SheetRow, SheetScope
 from parfocal.db.tables.slides import Root, Slide
 
+_MOST_DIGITS = 16
+
 
 def apply_stored_rows(session: Session, slides: Sequence[Slide]) -> list[Slide]:
     """Returns the slides, and any namesakes that have lost a row now that it may mean either."""
@@ -32,6 +34,16 @@ def apply_stored_rows(session: Session, slides: Sequence[Slide]) -> list[Slide]:
 def places_of(session: Session, which: ColumnElement[bool]) -> list[Place]:
     columns = Slide.key, Slide.name, Root.path, Slide.relative_path, Slide.duplicate_of_key.is_not(None)
     return [Place(*row) for row in session.execute(select(*columns).outerjoin(Root).where(which).order_by(Slide.key))]
+
+
+def near_miss(session: Session, key: str, scope: Scope) -> Place | None:
+    """A slide without a row that an unmatched one may have meant, but for its folders, extension or leading zeros."""
+    stem = key.rpartition("/")[2]
+    stems = {stem, f"{stem} "}
+    if stem.isdigit():
+        stems |= {stem.lstrip("0").zfill(digits) for digits in range(_MOST_DIGITS)}
+    has_row = select(SheetRow.id).where(SheetRow.slide_key == Slide.key).exists()
+    return next(filter(scope.holds, places_of(session, Slide.stem.in_(stems) & ~has_row)), None)
 
 
 def described_elsewhere(session: Session, slide_keys: Collection[int], scope_id: int | None) -> set[int | None]:

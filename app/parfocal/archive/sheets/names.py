@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from pathlib import PureWindowsPath
 from typing import NamedTuple
 
 from parfocal.db.tables.slides import folded, stem_of
@@ -16,6 +17,9 @@ _SLASHES = re.compile(r"\s*[\\/]+\s*")
 
 
 def written_path(text: str) -> str:
+    """A Windows drive or share is dropped, since it is mounted under some other name here."""
+    if text.startswith("\\\\") or text[1:3] in (":\\", ":/"):
+        text = text[len(PureWindowsPath(text).drive) :] or text
     return "/".join(part for part in _SLASHES.split(text) if part not in ("", ".")) or text
 
 

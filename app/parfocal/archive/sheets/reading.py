@@ -150,8 +150,10 @@ def _entry(number: int, cells: dict[str, str], labels: dict[str, str]) -> Entry 
 
 
 def _is_furniture(layout: Layout, cells: list[str]) -> bool:
-    """A blank row, a remark, a total, or the headings again where exports were pasted one below the other."""
+    """A blank row, a remark, a total, a rule, or the headings again where exports were pasted one below the other."""
     if not any(map(str.strip, cells[1:])) or cells[0].strip(": ").casefold() in _FOOTERS:
+        return True
+    if cells[0].startswith("----") and not "".join(cells).strip("-+ "):
         return True
     return all(index < len(cells) and tidy(cells[index]) == layout.headings[index] for index in layout.columns.values())
 

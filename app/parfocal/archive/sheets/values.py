@@ -3,7 +3,7 @@
 import re
 
 from parfocal.archive.metadata import IDENTIFIERS, LABELS, MAX_TEXT, MPP_RANGE, label_key, tidy
-from parfocal.archive.sheets.cells import DateText
+from parfocal.archive.sheets.cells import DateText, UnpaddedText
 
 _MISSING = frozenset(
     {"-", "--", "---", "'--", "\u2013", "\u2014", ".", "?", "\\n", "na", "n/a", "n.a.", "<na>", "nan", "null"}
@@ -12,6 +12,7 @@ _MISSING = frozenset(
 _SHIELDED = re.compile(r'="(.*)"|\'([\d=+@-].*)')
 """The two ways of keeping Excel from reading text as a number or a formula."""
 _ROUNDED = re.compile(r"\d([.,]\d+)?E\+\d+")
+_THOUSANDS = re.compile(r"[1-9]\d{0,2}(,\d{3})+")
 _MPP = re.compile(r"(\d*[.,]?\d+(?:e[+-]?\d+)?) ?(?:[μu]m(?:/(?:px|pixel))?|mpp)?")
 
 
@@ -28,8 +29,14 @@ def cell_value(field: str, cell: str) -> str | float | None:
         return None
     if field == "mpp":
         return _mpp(text)
-    if (field == "slide" or field in IDENTIFIERS) and (isinstance(cell, DateText) or _ROUNDED.fullmatch(text)):
-        raise BadCell(f"Excel has turned the {field} into {text}. Format the column as text and enter it again")
+    if field == "slide" or field in IDENTIFIERS:
+        if isinstance(cell, DateText) or _ROUNDED.fullmatch(text) or _THOUSANDS.fullmatch(text):
+            raise BadCell(f"Excel has turned the {field} into {text}. Format the column as text and enter it again")
+        if isinstance(cell, UnpaddedText):
+            raise BadCell(
+                f"the {field} {text} may be shown with leading zeros, which cannot be read from .xls or .ods. "
+                'Save the sheet as .xlsx or "CSV UTF-8"'
+            )
     return text
 
 
