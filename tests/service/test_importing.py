@@ -1,3 +1,5 @@
+import os
+
 import h5py
 import numpy as np
 import pytest
@@ -30,6 +32,8 @@ def run_import(archive, folder, magnification=20, encoder="uni"):
         ("plain.npy", lambda path: np.save(path, FEATURES), None),
         ("wide.npy", lambda path: np.save(path, np.asfortranarray(FEATURES).astype(">f8")), None),
         ("batched.npy", lambda path: np.save(path, FEATURES[None]), None),
+        ("stacked.npy", lambda path: np.save(path, FEATURES[:, None]), None),
+        ("pooled.npy", lambda path: np.save(path, FEATURES[:, :, None, None]), None),
         ("clam.h5", write_h5, 512),
         ("trident.h5", lambda path: write_h5(path, patch_size=256, patch_size_level0=448), 448),
         ("clam.pt", lambda path: torch.save(torch.tensor(FEATURES, requires_grad=True), path), None),
@@ -85,6 +89,21 @@ def test_bad_files_are_named_and_the_rest_imported(archive, tmp_path):
         "narrow": "wrong_dimensions",
         "torn": "unreadable",
     }
+
+
+def test_a_folder_as_labs_really_keep_it(archive, tmp_path):
+    folder = tmp_path / "features"
+    for part in (folder / ".Trash", folder / "patches", tmp_path / "other_disk"):
+        part.mkdir(parents=True)
+    (folder / "linked").symlink_to(tmp_path / "other_disk")
+    for name in (".Trash/old", "linked/b", os.fsdecode(b"M\xfcller")):
+        np.save(folder / name, FEATURES)
+    np.save(folder / "0_coords", CORNERS)
+    write_h5(folder / "patches/b_patches.h5", features=None)
+    run_import(archive, folder)
+    slides = client_for(archive).get("/slides").json()["items"]
+    statuses = {"0_coords": "needs_attention", "b": "ready", "M\ufffdller": "ready"}
+    assert {slide["name"]: slide["status"] for slide in slides} == statuses
 
 
 def test_no_refit_starts_until_the_import_is_over(archive, tmp_path):

@@ -39,7 +39,7 @@ def _h5(path: Path) -> tuple[Any, Any, int]:
 
     with h5py.File(path) as file:
         features = _features_in(file)
-        _check_shape(features.shape)
+        _rows_and_width(features.shape)  # Before it is read.
         coordinates = file.get("coords")
         if coordinates is None:
             return features[()], None, 0
@@ -72,32 +72,37 @@ def _features_in(container: Mapping[str, Any]) -> Any:
     return container[name]
 
 
-def _check_shape(shape: tuple[int, ...]) -> None:
-    if not shape or 0 in shape or any(length != 1 for length in shape[:-2]):
+def _rows_and_width(shape: tuple[int, ...]) -> tuple[int, int]:
+    """Batching and pooling leave axes of length one, which mean nothing."""
+    axes = [length for length in shape if length != 1] if len(shape) > 2 else shape
+    if not 0 < len(axes) <= 2 or 0 in shape:
         raise SlideError("bad_features", f"Its array has shape {shape}. Save one row of features for each patch.")
-    if shape[-1] > MAX_DIMENSIONS or np.prod(shape[:-1]) > MAX_PATCHES:
+    rows, width = (1, *axes)[-2:]
+    if width > MAX_DIMENSIONS or rows > MAX_PATCHES:
         raise SlideError(
             "bad_features",
             f"Its array has shape {shape}, beyond {MAX_PATCHES:,} patches of {MAX_DIMENSIONS:,} features. "
             "Check that rows are patches, or sample them.",
         )
+    return rows, width
 
 
 def _bag(features: NDArray[Any], coordinates: Any, size: int) -> Bag:
-    _check_shape(features.shape)
     with np.errstate(over="ignore"):
-        halved = features.reshape(-1, features.shape[-1]).astype(np.float16, casting="same_kind")
+        halved = features.reshape(_rows_and_width(features.shape)).astype(np.float16, casting="same_kind")
     if not np.isfinite(halved).all():
         raise SlideError(
             "bad_features", "It holds NaN, infinity or values beyond 65,504. Compute or scale its features again."
         )
     if coordinates is None:
         return Bag(np.asarray(halved))
-    corners = np.asarray(coordinates).reshape(-1, 2).astype(np.int32)
-    if len(corners) != len(halved):
+    corners = np.asarray(coordinates)
+    if corners.shape[-1:] != (2,) or corners.size != 2 * len(halved):
         raise SlideError(
-            "bad_features", f"It has {len(halved)} patches but {len(corners)} coordinates. Compute its features again."
+            "bad_features",
+            f"It has {len(halved)} patches but coordinates of shape {corners.shape}. Save an x and a y for each patch.",
         )
+    corners = corners.reshape(-1, 2).astype(np.int32)
     return Bag(halved, np.column_stack([corners, np.full(len(corners), size or _grid_step(corners), np.int32)]))
 
 

@@ -1,6 +1,7 @@
 """Importing a folder of feature files, one a slide."""
 
 import hashlib
+from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -15,13 +16,14 @@ from parfocal.archive.handle import Archive
 from parfocal.archive.linking import link_known_metadata
 from parfocal.archive.metadata import tidy
 from parfocal.archive.recipes import adopt_recipe
+from parfocal.archive.roots import shown_name
 from parfocal.archive.status import mark_faulty, mark_ready
 from parfocal.archive.storing import check_dimensions, postpone_refit, store_bags
 from parfocal.archive.tombstones import buried, name_mark
 from parfocal.db.tables.features import RecipeRow
 from parfocal.db.tables.slides import Slide
 from parfocal.errors import InvalidInput, SlideError
-from parfocal.slides.discovery import Skipped
+from parfocal.slides.discovery import Skipped, is_system_file, walk
 from parfocal_models.recipes import Recipe, imported_recipe
 
 _BATCH_SLIDES = 256
@@ -47,15 +49,25 @@ class Imported:
 
 def find_feature_files(folder: Path) -> FeatureFolder:
     found = FeatureFolder()
-    for path in sorted(folder.rglob("*")) if folder.is_dir() else [folder]:
-        name = tidy(path.stem)
-        if name and path.suffix.lower() in FEATURE_SUFFIXES and not name.startswith("."):
-            found.files.setdefault(name, []).append(path)
-        elif not path.is_dir():
+    for path in walk(folder, lambda _, files, __: files) if folder.is_dir() else [folder]:
+        if isinstance(path, Skipped):
+            found.skipped.append(path)
+        elif path.suffix.lower() not in FEATURE_SUFFIXES or is_system_file(path.name):
             found.skipped.append(Skipped(path, "it is not a feature file"))
+        elif name := tidy(shown_name(path.stem)):
+            found.files.setdefault(name, []).append(path)
+        else:
+            found.skipped.append(Skipped(path, "its name is blank"))
+    # TRIDENT keeps each slide's patch positions apart, in patches/SLIDE_patches.h5.
+    for name in [name for name, paths in found.files.items() if all(map(_is_patch_list, paths))]:
+        found.skipped += [Skipped(path, "it lists patches and holds no features") for path in found.files.pop(name)]
     if not found.files:
         raise InvalidInput("no_features", f"{folder} holds no .npy, .h5 or .pt files. Name the folder of features.")
     return found
+
+
+def _is_patch_list(path: Path) -> bool:
+    return path.parent.name == "patches" and path.name.endswith("_patches.h5")
 
 
 def import_features(
@@ -127,7 +139,7 @@ def _store(
 
     recipe_row = session.get_one(RecipeRow, recipe.key)
     changed: list[tuple[Slide, Bags]] = []
-    for name, bag in batch.items():
+    for name, bag in _commonest_width_first(batch):
         slide = slides[name]
         imported.slide_keys.append(slide.key)
         try:
@@ -146,6 +158,14 @@ def _store(
             changed.append((slide, bags))
     if changed:
         store_bags(session, recipe.key, changed)
+
+
+def _commonest_width_first(batch: dict[str, Bag | SlideError]) -> list[tuple[str, Bag | SlideError]]:
+    """The first bag sets the archive's dimensions for good, so it must not be a stray such as coords.npy."""
+    widths = {name: bag.features.shape[1] for name, bag in batch.items() if isinstance(bag, Bag)}
+    counts = Counter(widths.values())
+    commonest = max(counts, key=lambda width: (counts[width], width), default=None)
+    return sorted(batch.items(), key=lambda item: widths.get(item[0]) != commonest)
 
 
 def _fingerprint(bags: Bags) -> str:
