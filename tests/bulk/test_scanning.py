@@ -16,6 +16,7 @@ from parfocal.db.tables.jobs import Job
 from parfocal.jobs.leases import claim
 from parfocal_models.errors import ModelError
 from parfocal_workers import indexing, sources
+from parfocal_workers import scanning as background
 from parfocal_workers.runner import run_next
 from parfocal_workers.scanning import tend_shares
 from tests.bulk.shares import column, errors, load, put, put_stubs, slide_bytes, slides
@@ -147,6 +148,18 @@ def test_a_copy_is_a_duplicate_until_its_original_goes(lab, share, embedded):
     assert (heir.id, heir.status, heir.patient, len(slides(lab))) == (original.id, "ready", "1", 2)
 
 
+def test_neither_a_link_nor_a_move_makes_a_copy_the_slide(lab, share):
+    shutil.copy(share / "sub/B.svs", share / "sub/B (1).svs")
+    (share / "B.svs").symlink_to(share / "sub/B.svs")
+    index(lab, share)
+    assert errors(lab) == {"B.svs": "duplicate", "sub/B (1).svs": "duplicate"}
+    assert client_for(lab).get("/jobs/summary").json()["failed"] == 0
+    (share / "B.svs").unlink()
+    (share / "sub").rename(share / "2026")
+    index(lab, share)
+    assert errors(lab) == {"2026/B (1).svs": "duplicate"}
+
+
 def test_a_vanished_file_loses_nothing(lab, share, embedded):
     index(lab, share)
     stored = bags(lab)
@@ -274,3 +287,18 @@ def test_a_watched_file_waits_until_it_has_stopped_growing(open_archive, tmp_pat
         assert look() == 0
     assert (look(), look()) == (1, 0)
     assert column(archive, "site") == {"A.svs": "Lung"}
+
+
+def test_a_watched_folder_that_is_away_is_logged_once(archive, tmp_path, monkeypatch, caplog):
+    watcher = Watcher(tmp_path / "inbox", settle_seconds=1)
+    monkeypatch.setattr(background, "_watchers", lambda: [watcher])
+    caplog.set_level("WARNING", "parfocal_workers")
+    for number in range(4):
+        if number == 2:
+            watcher.folder.mkdir()
+        watcher.due_at = 0
+        background.watch_folders(archive)
+    assert caplog.messages == [
+        "Watched folder 1 is not scanned (share_away); see `parfocal doctor`",
+        "Watched folder 1 is scanned again",
+    ]

@@ -3,6 +3,7 @@ import json
 import shutil
 import tracemalloc
 import zipfile
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -14,6 +15,7 @@ from parfocal.db.tables.jobs import Job
 from parfocal.db.tables.slides import Slide
 from parfocal.errors import Conflict, InvalidInput
 from parfocal.jobs.leases import claim
+from parfocal.settings import Settings
 from tests.support.archives import add_bags, client_for, features_near, run_jobs
 from tests.support.operations import add_labelled, all_rows, command, put_case, rankings, small_slide
 
@@ -141,6 +143,18 @@ def test_restore_and_backup_overwrite_nothing(backup, open_empty):
     assert command(archive, "backup", archive.settings.home, status=2).code == "bad_target"
     assert (all_rows(archive), backup.stat().st_size) == (before, size)
     assert backup.stat().st_mode & 0o077 == 0
+
+
+def test_a_folder_that_is_not_there_yet_is_not_taken_for_the_backups_name(archive, tmp_path):
+    assert back_up(archive, tmp_path / "nightly", ignore)[0].parent == tmp_path / "nightly"
+
+
+@pytest.mark.parametrize("words", [["backup", "nightly"], ["verify"]])
+def test_a_mistaken_home_is_not_reported_as_sound(tmp_path, monkeypatch, words):
+    monkeypatch.chdir(tmp_path)
+    elsewhere = SimpleNamespace(settings=Settings(home=tmp_path / "typo"))
+    assert command(elsewhere, *words, status=2).code == "no_archive"
+    assert not any(tmp_path.iterdir())
 
 
 def test_a_full_disk_leaves_no_half_backup(open_archive, tmp_path, monkeypatch):

@@ -14,7 +14,6 @@ from parfocal.archive.sheets.folders import read_sheets
 from parfocal.archive.watching import Watcher, WatchSettings
 from parfocal.db.tables.jobs import Job
 from parfocal.db.tables.slides import Root, Slide
-from parfocal.errors import ParfocalError
 from parfocal.jobs.leases import Lease
 from parfocal.settings import from_environment
 from parfocal.slides.discovery import SlideFile
@@ -82,12 +81,13 @@ def watch_folders(archive: Archive) -> None:
     for number, watcher in enumerate(_watchers(), 1):
         if time.monotonic() < watcher.due_at:
             continue
-        known_fault = watcher.sheet_fault
-        try:
-            watcher.look(archive)
-        except ParfocalError as error:
-            log.warning("Watched folder %s was not scanned: %s", number, error.code)
-        if watcher.sheet_fault not in (None, known_fault):
+        scan_fault, sheet_fault = watcher.scan_fault, watcher.sheet_fault
+        watcher.look(archive)
+        if watcher.scan_fault and not scan_fault:
+            log.warning("Watched folder %s is not scanned (%s); see `parfocal doctor`", number, watcher.scan_fault.code)
+        elif scan_fault and not watcher.scan_fault:
+            log.warning("Watched folder %s is scanned again", number)
+        if watcher.sheet_fault not in (None, sheet_fault):
             log.warning("Watched folder %s has a bad sheet; `parfocal metadata --dry-run` says why", number)
 
 

@@ -6,14 +6,17 @@ from pydantic import BaseModel, Field
 from sqlalchemy import ColumnElement, func, or_, select, update
 from sqlalchemy.orm import Session, aliased
 
+from parfocal.archive.contents import DUPLICATE
 from parfocal.archive.estimates import REEMBED_JOB, SLIDE_JOBS, seconds_for
+from parfocal.archive.recipe_change import CHANGE_JOB
 from parfocal.archive.recipes import stored_recipe
-from parfocal.archive.status import INDEX_JOB, NOT_THE_SLIDES_FAULT
+from parfocal.archive.status import INDEX_JOB, LEFT_OUT, NOT_THE_SLIDES_FAULT
 from parfocal.db.base import now
 from parfocal.db.database import state_of
 from parfocal.db.paging import Page, Paging, newest_first
 from parfocal.db.tables.jobs import Job, JobStatus
 from parfocal.db.tables.slides import Root, Slide
+from parfocal.db.tables.state import State
 from parfocal.errors import Conflict
 from parfocal.jobs import queue
 from parfocal.jobs.dispatch import wake_after_commit
@@ -23,19 +26,26 @@ _later = aliased(Job)
 _LISTED = Job.expires_at.is_(None)
 _CURRENT = ~select(_later.key).where(_later.subject == Job.subject, _later.key > Job.key).exists()
 _STOPPED = Job.status.in_(("failed", "cancelled"))
+_OF_PAST_CHANGE = (
+    Job.kind.in_((REEMBED_JOB, CHANGE_JOB))
+    & ~select(State.next_recipe_key).where(State.next_recipe_key.is_not(None)).exists()
+    & ~select(Slide.key).where(Slide.key == Job.slide_key, Slide.error_code == LEFT_OUT[0]).exists()
+)
+_MATTERS = _CURRENT & Job.error_code.is_distinct_from(DUPLICATE) & ~(_STOPPED & _OF_PAST_CHANGE)
+"""A copy that was recognised, or a failure that the end of a recipe change made moot, leaves nothing to mend."""
 
 
 class JobListing(Paging):
     status: list[JobStatus] = []
     kind: str | None = Field(None, pattern=r"^[a-z_]+$")
-    current: bool = Field(False, description="Leave out jobs that a later one replaced, such as failures since cured.")
+    current: bool = Field(False, description="Leave out jobs that a later one replaced, and those that found a copy.")
 
 
 class Summary(BaseModel):
     paused: bool
     queued: int
     running: int
-    failed: int = Field(description="Not counting jobs that a later one replaced.")
+    failed: int = Field(description="Not counting jobs that a later one replaced, or that found a copy.")
     cancelled: int
     slides_done: int = Field(description="Since the oldest unfinished slide was queued.")
     slides_left: int
@@ -56,7 +66,7 @@ def list_jobs(session: Session, listing: JobListing) -> Page[JobView]:
     if listing.kind:
         query = query.where(Job.kind == listing.kind)
     if listing.current:
-        query = query.where(_CURRENT)
+        query = query.where(_MATTERS)
     return newest_first(session, query, Job.key, listing, JobView.of)
 
 
@@ -70,7 +80,7 @@ def summary(session: Session, workers: int) -> Summary:
         counts[status] += count
         if kind in SLIDE_JOBS:
             left, under_way, oldest = left + count, under_way + progress, [*oldest, created_at]
-    stopped = select(Job.status, func.count()).where(_STOPPED, _LISTED, _CURRENT).group_by(Job.status)
+    stopped = select(Job.status, func.count()).where(_STOPPED, _LISTED, _MATTERS).group_by(Job.status)
     counts |= dict(session.execute(stopped).all())
     finished = select(func.count()).where(Job.status.in_(("succeeded", "failed")), Job.kind.in_(SLIDE_JOBS))
     done = session.scalars(finished.where(Job.finished_at >= min(oldest))).one() if left else 0
@@ -122,7 +132,8 @@ def retry_job(session: Session, job_id: str) -> JobView:
 
 def retry_all(session: Session) -> Affected:
     """A slide that is itself at fault would only fail again, and is left alone."""
-    return _retry(session, or_(Job.kind != INDEX_JOB, Job.error_code.in_(NOT_THE_SLIDES_FAULT), Job.status != "failed"))
+    curable = or_(Job.kind != INDEX_JOB, Job.error_code.in_(NOT_THE_SLIDES_FAULT), Job.status != "failed")
+    return _retry(session, curable & ~_OF_PAST_CHANGE)
 
 
 def _show_cancelled(session: Session, which: ColumnElement[bool]) -> None:

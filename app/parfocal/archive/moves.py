@@ -67,7 +67,11 @@ class Moves:
     def find(self, files: Sequence[SlideFile]) -> dict[Path, Recorded]:
         """The slides that these new files used to be."""
         self._learn({file.size_bytes for file in files})
-        return {file.path: former for file in files if self._vanished and (former := self._former(file))}
+        if not self._vanished:
+            return {}
+        # Namesakes choose first, or a slide that moved together with its copy might take the copy's place.
+        files = sorted(files, key=lambda file: not self._namesakes(file))
+        return {file.path: former for file in files if (former := self._former(file))}
 
     def _learn(self, sizes: set[int]) -> None:
         with self._archive.read() as session:
@@ -87,14 +91,16 @@ class Moves:
                 for clue in slide.clues:
                     self._vanished[clue][slide.key] = slide
 
+    def _namesakes(self, file: SlideFile) -> dict[int, Recorded]:
+        return self._vanished.get((file.size_bytes, file.mtime_ns, shown_name(file.name)), {})
+
     def _former(self, file: SlideFile) -> Recorded | None:
-        stamp = file.size_bytes, file.mtime_ns
-        found = self._vanished.get((*stamp, shown_name(file.name)), {})
+        found = self._namesakes(file)
         # The same name, size and time spare reading the file. Anything less is checked wherever it can be.
         if len(found) != 1 and self._vanished.get((file.size_bytes,)):
             with suppress(OSError):
                 found = self._vanished.get((fingerprint(file, self._on_progress),), {})
-        found = found or self._vanished.get(stamp, {})
+        found = found or self._vanished.get((file.size_bytes, file.mtime_ns), {})
         if len(found) != 1:
             return None
         [former] = found.values()
@@ -108,12 +114,12 @@ def move(session: Session, slide: Slide, root_id: int | None, relative_path: str
     slide.root_id, slide.relative_path, slide.name, slide.stem = root_id, relative_path, name, stem_of(name)
 
 
-def note_vanished(archive: Archive, slides: Sequence[Recorded]) -> int:
+def note_vanished(archive: Archive, slides: Sequence[Recorded]) -> list[Path]:
     """Nothing is deleted: a slide moves to a copy of its file if there is one, and else stays searchable without it.
 
-    Returns how many are left without a file.
+    Returns the paths of those that are left without a file.
     """
-    missing = 0
+    missing = []
     for gone in slides:
         with archive.read() as session:
             copies = recorded(session, (Slide.duplicate_of_key == gone.key) & ~Slide.file_changed)
@@ -131,7 +137,7 @@ def note_vanished(archive: Archive, slides: Sequence[Recorded]) -> int:
                 if slide.status != "ready":
                     queue_indexing(session, [slide], Priority.BACKLOG)
             else:
-                missing += 1
+                missing.append(gone.path)
                 if slide.status not in ("queued", "indexing") and slide.error_code != FILE_MISSING[0]:
                     ask_for_attention(session, slide, *FILE_MISSING)
     return missing

@@ -1,5 +1,6 @@
 """Registering files that lie under a root: new ones, changed ones and moved ones. None is read without need."""
 
+from collections import Counter
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -13,7 +14,7 @@ from parfocal.archive.handle import Archive
 from parfocal.archive.linking import link_known_metadata
 from parfocal.archive.moves import Moves, Recorded, move
 from parfocal.archive.recipes import refuse_slide_files_if_imported
-from parfocal.archive.roots import root_for, root_holding, shown_name, storable
+from parfocal.archive.roots import on_disk, root_for, root_holding, shown_name, storable
 from parfocal.archive.status import NOT_THE_SLIDES_FAULT, queue_indexing
 from parfocal.db.tables.slides import Root, Slide
 from parfocal.jobs.queue import Priority
@@ -109,7 +110,7 @@ class Registrar:
         session.add_all(arrived)
         session.flush()
         link_known_metadata(session, arrived)
-        queue_indexing(session, _originals_first(due), self._priority)
+        queue_indexing(session, _originals_first(due, root), self._priority)
         return slides
 
     def _is_due(self, slide: Slide, file: SlideFile) -> bool:
@@ -142,7 +143,13 @@ def _differs(slide: Slide | Row[Any], file: SlideFile) -> bool:
     return (slide.size_bytes, slide.mtime_ns) != (file.size_bytes, file.mtime_ns)
 
 
-def _originals_first(slides: list[Slide]) -> list[Slide]:
-    """Of identical files the first indexed is the slide, and that should be A1.svs, not "A1 - Copy.svs"."""
+def _originals_first(slides: list[Slide], root: Root) -> list[Slide]:
+    """Of identical files the first indexed is the slide. That should be A1.svs, not a link or "A1 - Copy.svs"."""
+    of_size = Counter(slide.size_bytes for slide in slides)
     first_of_size = {slide.size_bytes: place for place, slide in reversed(list(enumerate(slides)))}
-    return sorted(slides, key=lambda slide: (first_of_size[slide.size_bytes], len(slide.relative_path or "")))
+
+    def rank(slide: Slide) -> tuple[int, ...]:
+        is_link = of_size[slide.size_bytes] > 1 and on_disk(f"{root.path}/{slide.relative_path}").is_symlink()
+        return first_of_size[slide.size_bytes], is_link, len(slide.name), len(slide.relative_path or "")
+
+    return sorted(slides, key=rank)

@@ -35,6 +35,7 @@ class Scan:
     counts: Counts
     slide_keys: list[int] = field(default_factory=list)
     skipped: list[Skipped] = field(default_factory=list)
+    missing: list[Path] = field(default_factory=list)
 
 
 def scan(
@@ -133,5 +134,6 @@ def _find_vanished(archive: Archive, folder: Path, result: Scan, on_progress: Ca
             slides = recorded(session, Slide.key.in_(keys))
         vanished = [slide for slide in slides if is_gone(slide.path)]
         _check_share(archive, folder)
-        result.counts.missing += note_vanished(archive, vanished)
+        result.missing += note_vanished(archive, vanished)
+        result.counts.missing = len(result.missing)
         on_progress()

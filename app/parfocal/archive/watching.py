@@ -33,11 +33,13 @@ class Watcher:
     fallback_mpp: float | None = None
     due_at: float = 0.0
     """On the monotonic clock."""
+    scan_fault: ParfocalError | None = None
     sheet_fault: ParfocalError | None = None
     _unchanged_since: dict[tuple[Path, int, int], float] = field(default_factory=dict)
     _sheet_read: tuple[Path, int, int] | None = None
 
-    def look(self, archive: Archive) -> Scan:
+    def look(self, archive: Archive) -> Scan | None:
+        """None if the folder could not be scanned, which `scan_fault` explains."""
         started, before, self._unchanged_since = time.monotonic(), self._unchanged_since, {}
 
         def is_settled(state: tuple[Path, int, int]) -> bool:
@@ -56,6 +58,11 @@ class Watcher:
             if sheet_is_due:
                 self._load_sheet(archive)
                 self._sheet_read = sheet
+        except ParfocalError as error:
+            self.scan_fault = error
+            return None
+        else:
+            self.scan_fault = None
             return result
         finally:
             rest = min(_LONGEST_REST_SECONDS, self.settle_seconds)

@@ -25,7 +25,9 @@ Issuer = Annotated[str | None, typer.Option(help="Who issued the patient's ident
 
 @delete.command()
 def slide(
-    slide: Annotated[str, typer.Argument(help="An id or a name.")], yes: Yes = False, as_json: AsJson = False
+    slide: Annotated[str, typer.Argument(help="An id, a name or the end of a path.")],
+    yes: Yes = False,
+    as_json: AsJson = False,
 ) -> None:
     """Delete a slide with its features, thumbnail and uploaded file."""
     from parfocal.archive.deletion import delete_slide
@@ -35,7 +37,7 @@ def slide(
     with archive.read() as session:
         if (found := find_slide(session, slide)) is None:
             raise NotFound("slide_not_found", f"No slide has the id or name {slide}. It may have been deleted.")
-    _confirm(f"Delete {found.name}?", yes)
+    _confirm(f"Delete {found.relative_path if found.root_id else found.name}?", yes)
     _announce(archive, delete_slide(archive, found.id), as_json)
 
 

@@ -8,7 +8,7 @@ import typer
 from parfocal.cli.indexing import Sheet
 from parfocal.cli.opening import open_archive
 from parfocal.cli.output import AsJson, say
-from parfocal.cli.sheets import Columns, Keep, Labels, Sheets, SkipBadRows
+from parfocal.cli.sheets import Columns, Keep, Labels, Sheets, SkipBadRows, Worksheet
 
 commands = typer.Typer()
 
@@ -22,6 +22,7 @@ def import_features(
     columns: Columns = None,
     keep: Keep = None,
     labels: Labels = None,
+    worksheet: Worksheet = None,
     skip_bad_rows: SkipBadRows = False,
     as_json: AsJson = False,
 ) -> None:
@@ -40,13 +41,13 @@ def import_features(
     from parfocal.jobs.launch import embedded_workers
 
     archive = open_archive()
-    options = Options(columns or (), keep or (), labels)
+    options = Options(columns or (), keep or (), labels, worksheet)
     sheets = Sheets.read(archive, [folder], metadata, options, skip_bad_rows=skip_bad_rows)
     found = importing.find_feature_files(folder.resolve())
     with progress_bar() as bar:
         task = bar.add_task("Importing", total=len(found.files))
         imported = importing.import_features(archive, found, encoder, magnification, lambda n: bar.advance(task, n))
-    sheets.apply()
+    sheets.announce(sheets.apply())
     with embedded_workers(archive.settings):
         wait_for_refits(archive)
     with archive.read() as session:

@@ -6,9 +6,10 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from parfocal.cli.jobs import WHO_RUNS_JOBS
 from parfocal.cli.opening import open_archive
-from parfocal.cli.output import AsJson, counted, print_json, printable, say
-from parfocal.cli.sheets import Columns, Keep, Labels, Sheets, SkipBadRows
+from parfocal.cli.output import AsJson, counted, print_json, say
+from parfocal.cli.sheets import Columns, Keep, Labels, Sheets, SkipBadRows, Worksheet
 
 if TYPE_CHECKING:
     from parfocal.archive.handle import Archive
@@ -17,8 +18,9 @@ if TYPE_CHECKING:
 commands = typer.Typer()
 
 _AWAY_SECONDS = 5
+_MOST_MISSING = 20
 
-Sheet = Annotated[Path | None, typer.Option(exists=True, dir_okay=False, help="A CSV, TSV or Excel sheet to apply.")]
+Sheet = Annotated[Path | None, typer.Option(exists=True, dir_okay=False, help="A CSV, TSV, Excel or ODS sheet.")]
 FallbackMpp = Annotated[
     float | None, typer.Option(min=0.01, max=100, help="Micrometres per pixel, for files that state no usable scale.")
 ]
@@ -32,6 +34,7 @@ def index(
     columns: Columns = None,
     keep: Keep = None,
     labels: Labels = None,
+    worksheet: Worksheet = None,
     skip_bad_rows: SkipBadRows = False,
     wait: Annotated[bool, typer.Option(help="Without waiting, a running server or worker does the indexing.")] = True,
     as_json: AsJson = False,
@@ -45,40 +48,47 @@ def index(
 
     from parfocal.archive.recipes import check_configured_recipe
     from parfocal.archive.sheets.reading import Options
-    from parfocal.cli.outcome import finish_batch
-    from parfocal.cli.waiting import wait_for_refits, wait_for_slides
+    from parfocal.cli.outcome import finish_batch, print_lines, skipped_json, skipped_lines
+    from parfocal.cli.waiting import resumable, wait_for_refits, wait_for_slides
     from parfocal.jobs.launch import embedded_workers
 
     archive = open_archive()
-    options = Options(columns or (), keep or (), labels)
+    options = Options(columns or (), keep or (), labels, worksheet)
     sheets = Sheets.read(archive, paths, metadata, options, skip_bad_rows=skip_bad_rows)
     check_configured_recipe(archive)
     sheets.hold()
-    with embedded_workers(archive.settings) if wait else nullcontext():
+    with resumable(), embedded_workers(archive.settings) if wait else nullcontext():
         scans = [_scan_patiently(archive, path, mpp) for path in paths]
         slide_keys = [key for each in scans for key in each.slide_keys]
-        reports = sheets.apply()
+        sheets.announce(reports := sheets.apply())
         if wait:
             wait_for_slides(archive, slide_keys)
             if any(report.ambiguous for report in reports):  # A namesake may have turned out to be a mere copy.
-                reports = sheets.apply()
+                said, reports = reports, sheets.apply()
+                sheets.announce(reports, said)
                 wait_for_slides(archive, slide_keys)
             wait_for_refits(archive)
     skipped = [file for each in scans for file in each.skipped if file.path not in sheets.paths]
     counts = {name: sum(getattr(each.counts, name) for each in scans) for name in type(scans[0].counts).model_fields}
-    more = {"files": counts, "sheets": [report.model_dump() for report in reports]}
+    missing = [str(path) for each in scans for path in each.missing]
+    more = {"files": counts, "missing": missing, "sheets": [report.model_dump() for report in reports]}
+    if missing and not as_json:
+        print_lines(f"Missing {path}" for path in missing[:_MOST_MISSING])
+        print(f"{counted(len(missing), 'file')} missing. Put each back, index its new folder, or delete its slide.")
     if wait:
         finish_batch(archive, slide_keys, skipped, as_json, more=more)
     elif as_json:
-        print_json({**more, "skipped": [{"path": str(each.path), "reason": each.reason} for each in skipped]})
+        print_json({**more, "skipped": skipped_json(skipped)})
     else:
-        print(*(printable(f"Skipped {each.path}: {each.reason}\n") for each in skipped), sep="", end="")
+        print_lines(skipped_lines(skipped))
         print(f"{counted(len(slide_keys), 'slide')} registered. Follow them with `parfocal jobs status`.")
+        say(WHO_RUNS_JOBS)
 
 
 def _scan_patiently(archive: "Archive", path: Path, fallback_mpp: float | None) -> "Scan":
     """A share that goes away in mid-scan is waited for. One that is away from the start is an error."""
     from parfocal.archive.scanning import ShareAway, scan
+    from parfocal.cli.outcome import scanned
 
     begun, said = False, False
 
@@ -97,7 +107,7 @@ def _scan_patiently(archive: "Archive", path: Path, fallback_mpp: float | None) 
             said = True
             time.sleep(_AWAY_SECONDS)
         else:
-            say(f"{path}: {found.counts.described() or 'no slide files'}.")
+            say(scanned(path, found))
             return found
 
 
@@ -111,7 +121,6 @@ def watch(
     A file is taken once it has not changed for PARFOCAL_SETTLE_SECONDS.
     """
     from parfocal.archive.recipes import check_configured_recipe
-    from parfocal.archive.scanning import ShareAway
     from parfocal.archive.watching import Watcher, WatchSettings
     from parfocal.jobs.launch import embedded_workers
     from parfocal.settings import from_environment
@@ -124,20 +133,17 @@ def watch(
         while True:
             watcher = min(watchers, key=lambda each: each.due_at)
             time.sleep(max(0.0, watcher.due_at - time.monotonic()))
-            try:
-                counts = watcher.look(archive).counts
-                if news := counts.model_copy(update={"unchanged": 0, "missing": 0}).described():
-                    say(f"{watcher.folder}: {news}.")
-                trouble = str(watcher.sheet_fault or "")
-            except ShareAway as error:
-                trouble = error.message
+            found = watcher.look(archive)
+            if news := found and found.counts.model_copy(update={"unchanged": 0, "missing": 0}).described():
+                say(f"{watcher.folder}: {news}.")
+            trouble = str(watcher.scan_fault or watcher.sheet_fault or "")
             if trouble and trouble != said[watcher.folder]:
                 say(trouble)
             said[watcher.folder] = trouble
 
 
 @commands.command()
-def confirm(slides: Annotated[list[str], typer.Argument(metavar="SLIDE...", help="Ids or names.")]) -> None:
+def confirm(slides: Annotated[list[str], typer.Argument(metavar="SLIDE...", help="Ids, names or paths.")]) -> None:
     """State that slides' metadata still applies, after their files were replaced."""
     from parfocal.archive.slides import find_slide
     from parfocal.archive.status import confirm_metadata

@@ -5,11 +5,13 @@ from typing import Annotated
 import typer
 
 from parfocal.cli.opening import open_archive
-from parfocal.cli.output import AsJson, counted, print_json, print_table, printable
+from parfocal.cli.output import AsJson, counted, print_json, print_table, printable, say
 
 commands = typer.Typer(name="jobs", help="Follow, pause, cancel and retry background work.", no_args_is_help=True)
 
 JobId = Annotated[str | None, typer.Argument(metavar="[ID]", help="One job. All of them if left out.")]
+
+WHO_RUNS_JOBS = "Queued jobs run while `parfocal serve`, `worker` or `index` does."
 
 
 def roughly(seconds: float) -> str:
@@ -36,6 +38,8 @@ def status(as_json: AsJson = False) -> None:
         print(f"{summary.slides_done:,} of {counted(summary.slides_done + summary.slides_left, 'slide')} done{left}.")
     if summary.paused:
         print("Paused. Go on with `parfocal jobs resume`.")
+    elif summary.queued and not (summary.running or away):
+        print(WHO_RUNS_JOBS)
     for folder in away:
         print(printable(f"{folder} cannot be reached. Its slides wait until it is back."))
     return None
@@ -53,12 +57,15 @@ def list_jobs(
         backlog.JobListing(status=[each], current=True, limit=limit) for each in ("failed", "running", "queued")
     ]
     with open_archive().read() as session:
-        jobs = [job for listing in listings for job in backlog.list_jobs(session, listing).items]
+        pages = [backlog.list_jobs(session, listing) for listing in listings]
+    jobs = [job for page in pages for job in page.items]
     if as_json:
         print_json({"items": [job.model_dump(mode="json") for job in jobs]})
     else:
         rows = ((job.id, job.kind, job.status, job.slide_name, job.error and job.error.message) for job in jobs)
         print_table(("Id", "Kind", "Status", "Slide", "Error"), rows)
+        if any(page.next_cursor for page in pages):
+            say(f"Only the newest {limit:,} of each status are shown. Raise --limit for more.")
 
 
 @commands.command()
@@ -98,4 +105,4 @@ def retry(job_id: JobId = None) -> None:
 
     with open_archive().write() as session:
         count = len([backlog.retry_job(session, job_id)]) if job_id is not None else backlog.retry_all(session).jobs
-    print(f"Queued {counted(count, 'job')} again. They run while `parfocal serve`, `worker` or `index` does.")
+    print(f"Queued {counted(count, 'job')} again. {WHO_RUNS_JOBS}")

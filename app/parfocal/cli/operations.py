@@ -1,6 +1,6 @@
 """`backup`, `restore`, `verify` and `doctor`."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -9,8 +9,10 @@ import typer
 from parfocal.cli import deleting
 from parfocal.cli.opening import open_archive
 from parfocal.cli.output import AsJson, counted, print_json, printable, say
+from parfocal.errors import NotFound
 
 if TYPE_CHECKING:
+    from parfocal.archive.handle import Archive
     from parfocal.archive.upkeep.findings import Finding
 
 commands = typer.Typer()
@@ -19,7 +21,7 @@ commands.add_typer(deleting.commands)
 
 @commands.command()
 def backup(
-    target: Annotated[Path, typer.Argument(help="A new file, or a folder to make one in.")] = Path(),
+    target: Annotated[Path, typer.Argument(help="A new .zip file, or a folder to make one in.")] = Path(),
     as_json: AsJson = False,
 ) -> None:
     """Write the database, uploads and trained models to one file, while Parfocal keeps running.
@@ -30,7 +32,7 @@ def backup(
     from parfocal.cli.waiting import progress_bar
     from parfocal.jobs.faults import file_errors_explained
 
-    archive = open_archive()
+    archive = _existing_archive()
     with progress_bar() as bar, file_errors_explained("No backup was written"):
         task = bar.add_task("Backing up", total=None)
         path, manifest = back_up(archive, target, lambda size_bytes: bar.advance(task, size_bytes))
@@ -39,9 +41,8 @@ def backup(
     if as_json:
         print_json({"path": path, **manifest.model_dump(mode="json")})
     else:
-        print(
-            printable(f"Backed up {counted(manifest.slides, 'slide')} and {counted(manifest.files, 'file')} to {path}")
-        )
+        print(printable(f"Backed up {counted(manifest.slides, 'slide')} to {path}"))
+        say("It holds uploaded slides, but not the files of indexed folders. Back those up separately.")
 
 
 @commands.command()
@@ -77,13 +78,13 @@ def verify(
     from parfocal.archive.upkeep.verify import Verification
     from parfocal.cli.waiting import progress_bar
 
-    verification = Verification(open_archive(), deep=deep)
+    verification = Verification(_existing_archive(), deep=deep)
     with progress_bar() as bar:
         task = bar.add_task("Verifying", total=1)
         findings = verification.run(lambda share: bar.update(task, completed=share))
     if repair:
         say(f"Queued {counted(verification.repair(), 'slide')}, which `parfocal serve` or a worker will index.")
-    _report(findings, as_json)
+    _report(findings, as_json, verification.places(findings))
 
 
 @commands.command()
@@ -94,13 +95,24 @@ def doctor(as_json: AsJson = False) -> None:
     _report(examine(), as_json)
 
 
-def _report(found: Iterable["Finding"], as_json: bool) -> None:
-    findings = list(found)
+def _existing_archive() -> "Archive":
+    """A scheduled job that lacks PARFOCAL_HOME would otherwise make an empty archive, and report success on that."""
+    from parfocal.settings import Settings, from_environment
+
+    settings = from_environment(Settings)
+    if settings.database_url is None and not (settings.home / "parfocal.db").exists():
+        raise NotFound("no_archive", f"There is no archive in {settings.home}. Set PARFOCAL_HOME to its data folder.")
+    return open_archive()
+
+
+def _report(found: Iterable["Finding"], as_json: bool, places: Mapping[str, str] | None = None) -> None:
+    findings, places = list(found), places or {}
     sound = all(finding.level != "fault" for finding in findings)
     if as_json:
         print_json({"ok": sound, "findings": [finding.model_dump() for finding in findings]})
     else:
         for finding in findings:
-            details = [*finding.examples, *([f"Fix: {finding.fix}"] if finding.fix else [])]
+            examples = (f"{each}  {places.get(each, '')}".rstrip() for each in finding.examples)
+            details = [*examples, *([f"Fix: {finding.fix}"] if finding.fix else [])]
             print(printable(f"\n{'':9}".join([f"{finding.level:9}{finding.message}", *details])))
     raise typer.Exit(0 if sound else 1)

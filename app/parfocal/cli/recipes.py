@@ -35,20 +35,18 @@ def set_recipe(
     from parfocal.archive.estimates import REEMBED_JOB
     from parfocal.archive.recipe_change import start_change
     from parfocal.archive.recipes import named_recipe
-    from parfocal.cli.waiting import wait_for_job, wait_for_slides
+    from parfocal.cli.waiting import resumable, wait_for_job, wait_for_slides
     from parfocal.jobs.launch import embedded_workers
 
     archive, chosen = open_archive(), named_recipe(recipe)
     with archive.write() as session:
         job = start_change(session, chosen, leave_out=leave_out).job
     if job and wait:
-        with embedded_workers(archive.settings):
+        with resumable(), embedded_workers(archive.settings):
             wait_for_slides(archive, None, REEMBED_JOB)
             result = wait_for_job(archive, job.id, "Fitting the search to the new features").result or {}
-        if result.get("left_out"):
-            say(
-                f"Left out until their files can be read and are indexed again: {counted(result['left_out'], 'slide')}."
-            )
+        if left_out := result.get("left_out"):
+            say(f"{counted(left_out, 'slide')} left out until indexed again. `parfocal jobs list` says which and why.")
     if archive.settings.recipe not in (None, recipe):
         say("Unset PARFOCAL_RECIPE, or change it to the new recipe, wherever Parfocal is started.")
     _show(archive, as_json)
@@ -62,6 +60,7 @@ def cancel(as_json: AsJson = False) -> None:
     archive = open_archive()
     with archive.write() as session:
         abandon_change(session)
+    say("The change is given up, and what was embedded for it is removed.")
     _show(archive, as_json)
 
 

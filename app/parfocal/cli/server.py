@@ -18,13 +18,16 @@ from parfocal.archive.handle import Archive
 from parfocal.archive.recipes import check_configured_recipe
 from parfocal.archive.scanning import scan
 from parfocal.cli.auditing import audit_command
-from parfocal.cli.output import say
+from parfocal.cli.outcome import print_lines, scanned, skipped_lines
+from parfocal.cli.output import printable, say
 from parfocal.cli.sheets import Sheets
 from parfocal.db.tables.access import ApiKey
 from parfocal.errors import Conflict, ParfocalError
 from parfocal.jobs.launch import embedded_workers
 from parfocal.logs import configure_logging, log_uncaught_errors
 from parfocal.settings import Settings, from_environment
+
+log = logging.getLogger(__name__)
 
 
 def run_server(paths: Sequence[Path], host: str, port: int) -> None:
@@ -36,7 +39,10 @@ def run_server(paths: Sequence[Path], host: str, port: int) -> None:
     audit_command(archive)
     if settings.embedded:  # In production only the workers need the weights.
         check_configured_recipe(archive)
-    sheets = Sheets.read(archive, paths, None)
+    try:
+        sheets = Sheets.read(archive, paths, None)
+    except ParfocalError as error:
+        raise type(error)(error.code, f"A folder's metadata.csv was refused. {_details(error)}") from None
     tempfile.tempdir = str(settings.scratch)  # Uploads are spooled on the data disk, not in a small /tmp.
     listener = _listen(host, port)
     # uvicorn's access log would show query strings, which hold patient identifiers.
@@ -68,14 +74,34 @@ def _announce(archive: Archive, url: str) -> None:
         link = sign_in_link(session, url) if sys.stdout.isatty() or not has_keys else None
     print(f"Parfocal is serving at {url}", flush=True)
     print(f"Sign in: {link}" if link else "For a sign-in link, run `parfocal keys link`.", flush=True)
+    if sys.stdout.isatty():
+        print("Ctrl-C stops it.", flush=True)
 
 
 def _index(archive: Archive, paths: Sequence[Path], sheets: Sheets) -> None:
+    """Only a terminal is told of files by name."""
+    on_terminal = sys.stderr.isatty() and sys.stdout.isatty()
     try:
         sheets.hold()
         for path in paths:
-            scan(archive, path)
-        sheets.apply()
+            found = scan(archive, path)
+            if on_terminal:
+                say(scanned(path, found))
+                print_lines(skipped_lines([each for each in found.skipped if each.path not in sheets.paths]))
+        reports = sheets.apply()
     except ParfocalError as error:
-        remedy = error.message if sys.stderr.isatty() else "Run `parfocal index` on the same folder for the details."
-        say(f"Indexing did not start ({error.code}). {remedy}")  # Messages name files, which a log must not.
+        log.error("Indexing did not start (%s). %s", error.code, _details(error))
+        return
+    if on_terminal:
+        sheets.announce(reports)
+        return
+    for report in reports:
+        counts = report.matched, len(report.unmatched), len(report.ambiguous)
+        log.info("Applied a folder's metadata.csv: rows matched %s, unmatched %s, ambiguous %s", *counts)
+
+
+def _details(error: ParfocalError) -> str:
+    """Messages name files and patients, which a log must not."""
+    return (
+        printable(error.message) if sys.stderr.isatty() else "Run `parfocal index` on the same folder for the details."
+    )

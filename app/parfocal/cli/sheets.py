@@ -29,27 +29,29 @@ Labels = Annotated[
     Path | None,
     typer.Option(exists=True, dir_okay=False, help="A table of two columns: a diagnosis as written, and its label."),
 ]
+Worksheet = Annotated[str | None, typer.Option(metavar="NAME", help="Which of a workbook's sheets to read.")]
 SkipBadRows = Annotated[
     bool, typer.Option("--skip-bad-rows", help="Leave out conflicting and invalid rows instead of refusing the sheet.")
 ]
 
+_MOST_IGNORED = 12
 _OUTCOMES = {
     "unmatched": "unmatched, and kept for slides that arrive later",
     "ambiguous": "ambiguous, and not applied",
     "conflicting": "conflicting, and not applied",
     "invalid": "invalid, and not applied",
-    "outdated": "corrected since; the correction stays unless you pass --overwrite",
+    "outdated": "corrected since; the correction stays, unless `parfocal metadata --overwrite` replaces it",
     "deleted": "about a deleted slide or patient, and not stored",
 }
 
 
 @commands.command()
 def metadata(
-    sheet: Annotated[Path, typer.Argument(exists=True, dir_okay=False, help="A CSV, TSV or Excel file.")],
+    sheet: Annotated[Path, typer.Argument(exists=True, dir_okay=False, help="A CSV, TSV, Excel or ODS file.")],
     columns: Columns = None,
     keep: Keep = None,
     labels: Labels = None,
-    worksheet: Annotated[str | None, typer.Option(help="Which of a workbook's sheets to read.")] = None,
+    worksheet: Worksheet = None,
     dry_run: Annotated[
         bool, typer.Option("--dry-run", help="Show the columns and the changes; store nothing.")
     ] = False,
@@ -85,8 +87,10 @@ def described(report: "Report", *, changes: bool = True) -> str:
 
     mapping = [f"{field} from '{heading}'" for field, heading in report.columns.items()]
     lines = [f"Columns: {', '.join(mapping + [f'{heading!r} kept' for heading in report.kept])}."]
-    if report.ignored and not report.applied:
-        lines.append(f"Not stored: {', '.join(report.ignored)}.")
+    if report.ignored:
+        shown = report.ignored[: _MOST_IGNORED if report.applied else None]
+        more = f" and {len(report.ignored) - len(shown):,} more" * (shown != report.ignored)
+        lines.append(f"Not stored: {', '.join(shown)}{more}. Use --column or --keep for any that you need.")
     lines.append(f"{counted(report.matched, 'row')} matched.")
     if changes:
         fields = ", ".join(f"{field} {count:,}" for field, count in report.changes.items())
@@ -132,7 +136,11 @@ class Sheets:
             each.load(self.archive, before_scan=True)
 
     def apply(self) -> list["Report"]:
-        reports = [each.load(self.archive) for each in self.sheets]
-        for each, report in zip(self.sheets, reports, strict=True):
-            say(f"Applied {each.path}. {described(report, changes=False)}")
-        return reports
+        return [each.load(self.archive) for each in self.sheets]
+
+    def announce(self, reports: Sequence["Report"], said: Sequence["Report"] = ()) -> None:
+        """Of a sheet that was applied again, only if that has changed what was `said`."""
+        known = [described(report, changes=False) for report in said]
+        for number, (each, report) in enumerate(zip(self.sheets, reports, strict=True)):
+            if (text := described(report, changes=False)) not in known[number : number + 1]:
+                say(f"Applied {each.path}. {text}")

@@ -16,9 +16,11 @@ from parfocal.archive.roots import away_folders
 from parfocal.archive.status import INDEX_JOB
 from parfocal.archive.storing import REFIT_JOB
 from parfocal.cli.jobs import roughly
+from parfocal.cli.outcome import Outcome
 from parfocal.cli.output import counted, say
 from parfocal.db.database import state_of
 from parfocal.db.tables.jobs import Job
+from parfocal.db.tables.slides import Slide
 from parfocal.errors import ParfocalError
 from parfocal.jobs.launch import embedded_workers
 from parfocal.jobs.queue import UNFINISHED, get_job
@@ -34,6 +36,15 @@ def progress_bar() -> Progress:
     return Progress(
         *columns, console=console, transient=True, disable=not console.is_terminal, speed_estimate_period=600
     )
+
+
+@contextmanager
+def resumable() -> Iterator[None]:
+    try:
+        yield
+    except KeyboardInterrupt:
+        say("Stopped. What was done is kept: run the same command to go on.")
+        raise
 
 
 def wait_for_job(archive: Archive, job_id: str, description: str) -> JobView:
@@ -90,16 +101,18 @@ def _say_estimate(archive: Archive, slides: int, kind: str) -> bool:
 @contextmanager
 def wait_for_rescaled(archive: Archive) -> Iterator[None]:
     """Sees to the slides that the block queues, unless they join a backlog, which has its own workers."""
-    any_job = select(Job.key).where(Job.kind == INDEX_JOB, UNFINISHED).limit(1)
+    queued = select(Slide.key).join(Job).where(Job.kind == INDEX_JOB, UNFINISHED)
     with archive.read() as session:
-        busy = session.scalar(any_job) is not None or state_of(session).paused
+        busy = session.scalar(queued.limit(1)) is not None or state_of(session).paused
     yield
     with archive.read() as session:
-        queued = session.scalar(any_job) is not None
-    if queued and not busy:
+        slide_keys = [] if busy else session.scalars(queued).all()
+    if slide_keys:
+        say(f"Indexing {counted(len(slide_keys), 'slide')} at the new scale.")
         with embedded_workers(archive.settings):
-            wait_for_slides(archive, None)
+            wait_for_slides(archive, slide_keys)
             wait_for_refits(archive)
+        say("\n".join(Outcome.of(archive, slide_keys).lines()))
 
 
 def wait_for_refits(archive: Archive) -> None:

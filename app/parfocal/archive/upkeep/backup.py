@@ -43,9 +43,9 @@ class Manifest(BaseModel):
 
 
 def back_up(archive: Archive, target: Path, advance: Advance) -> tuple[Path, Manifest]:
-    """`target` is a new file, or a folder to make one in. The file gets its name only once it is whole."""
+    """`target` is a new file or, with no extension, a folder. The file gets its name only once it is whole."""
     target = target.resolve()
-    if target.is_dir():
+    if target.is_dir() or not (target.suffix or target.exists()):
         target /= f"parfocal-{now():%Y%m%d-%H%M%S}.zip"
     if target.is_relative_to(archive.settings.home):
         raise InvalidInput("bad_target", "A backup inside PARFOCAL_HOME would be lost with it. Name another place.")

@@ -14,6 +14,7 @@ from parfocal.archive.handle import Archive
 from parfocal.archive.recipes import current_recipe, named_recipe
 from parfocal.archive.roots import is_reachable, on_disk
 from parfocal.archive.upkeep.findings import Finding, fault, ok, warning
+from parfocal.archive.watching import WatchSettings
 from parfocal.db.base import now
 from parfocal.db.database import state_of
 from parfocal.db.tables.jobs import Job
@@ -45,6 +46,7 @@ def examine() -> Iterator[Finding]:
         with Archive(settings) as archive:
             for check in (_database, _broker, _jobs, _recipe, _roots):
                 yield from check(archive)
+        yield from _watched_folders()
     except ParfocalError as error:
         cause, _, remedy = error.message.rpartition(". ")
         yield fault(error.code, f"{cause}." if cause else remedy, remedy)
@@ -173,3 +175,13 @@ def _roots(archive: Archive) -> Iterator[Finding]:
         else:
             fix = "Mount the share at this path, and let this account read it."
             yield (fault if folder in in_use else warning)("root", f"{folder} is empty or cannot be read.", fix)
+
+
+def _watched_folders() -> Iterator[Finding]:
+    """Unlike a root, one that is empty may just be waiting for its first slide."""
+    for number, folder in enumerate(from_environment(WatchSettings).watched_folders, 1):
+        if os.path.isdir(folder) and os.access(folder, os.R_OK | os.X_OK):  # noqa: PTH112
+            yield ok("watched", f"Watched folder {number} is {folder}.")
+        else:
+            fix = "Mount its share, or correct PARFOCAL_WATCHED_FOLDERS."
+            yield fault("watched", f"Watched folder {number}, {folder}, is missing or cannot be read.", fix)

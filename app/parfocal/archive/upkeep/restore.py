@@ -73,8 +73,8 @@ def _opened(backup: Path) -> Iterator[zipfile.ZipFile]:
     except (zipfile.BadZipFile, EOFError, KeyError, ValueError) as error:
         raise InvalidInput(
             "bad_backup",
-            f"{backup} is damaged or was not made by `parfocal backup` ({type(error).__name__}), and nothing was "
-            "restored. Copy it again, or use another backup.",
+            f"{backup} is damaged or was not made by `parfocal backup`, and nothing was restored. "
+            "Copy it again, or use another backup.",
         ) from error
 
 

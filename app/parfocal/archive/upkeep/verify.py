@@ -16,6 +16,7 @@ from parfocal.archive.generations import active_generation, load_generation
 from parfocal.archive.handle import Archive
 from parfocal.archive.live_index import View
 from parfocal.archive.roots import is_reachable, on_disk
+from parfocal.archive.sheets.matching import places_of
 from parfocal.archive.slides import slide_path
 from parfocal.archive.status import INDEX_JOB, mark_faulty, queue_indexing
 from parfocal.archive.upkeep.findings import Finding, fault, ok, warning
@@ -76,6 +77,13 @@ class Verification:
             if (found := self._found.get(code))
         ]
         return findings or [ok("consistent", f"Database, index and files agree. Slides checked: {slides:,}.")]
+
+    def places(self, findings: Sequence[Finding]) -> dict[str, str]:
+        """The path or name of each slide that these findings give as an example, by its id."""
+        which = Slide.id.in_([example for finding in findings for example in finding.examples])
+        with self._archive.read() as session:
+            ids = dict(session.execute(select(Slide.key, Slide.id).where(which)).all())
+            return {ids[place.slide_key]: place.file for place in places_of(session, which)}
 
     def repair(self) -> int:
         """Discard damaged features, queue the slides that indexing again will cure, and say how many those are."""
