@@ -19,7 +19,7 @@ def test_an_admin_evaluates_from_the_page_and_opens_the_report(open_archive):
     with serving(archive) as url, browser_page(url, key) as page:
         page.goto("/evaluation")
         expect(page.get_by_text("No evaluation yet")).to_be_visible()
-        expect(page.get_by_role("row", name="Kidney Single 5x 60")).to_be_visible()
+        expect(page.get_by_role("row", name="Kidney Single 5\N{MULTIPLICATION SIGN} 60")).to_be_visible()
 
         page.get_by_label("Leave out").select_option("institution")
         page.get_by_role("button", name="Evaluate").click()
@@ -35,6 +35,7 @@ def test_an_admin_evaluates_from_the_page_and_opens_the_report(open_archive):
         expect(page.get_by_text("Waiting for a worker")).to_be_visible()
         run_jobs(archive)
         expect(page.get_by_text("120 slides of 120 patients")).to_be_visible()
+        expect(page.get_by_text("% of slides got their own diagnosis by Single")).to_be_visible()
         expect(page.get_by_role("cell", name="<i>D0", exact=True)).to_be_visible()
 
         with page.expect_popup() as opened:

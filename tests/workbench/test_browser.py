@@ -107,6 +107,12 @@ def test_signing_in_returns_to_the_page_asked_for_and_to_no_other_site(site):
             page.goto(link.replace("#", f"?next={elsewhere}#"))
             page.wait_for_url(f"{site.url}/")
 
+        page.goto(link)  # Used, but by this very browser.
+        page.wait_for_url(f"{site.url}/")
+        page.context.clear_cookies()
+        page.goto(link)
+        expect(page.get_by_role("alert").locator("code")).to_have_text("parfocal keys link")
+
 
 def test_the_archive_filters_by_text_and_facets_and_back_undoes_it(page):
     page.goto("/")
@@ -129,6 +135,8 @@ def test_a_slide_is_searched_refined_and_exported(site, page):
     hits = page.locator(".hits > li > .hit")
     expect(hits.locator(".diagnosis")).to_have_text([MARKUP, FORMULA])
     expect(page.locator(".votes li").first).to_have_text(f"{MARKUP}1 of 2 patients")
+    expect(page.locator(".votes h3")).to_contain_text("a tie")
+    expect(page.locator(".votes .leading")).to_have_count(0)
     press(page, "1 more slide of this patient")
     expect(page.locator(".siblings .hit")).to_have_count(1)
     assert [row["diagnosis"] for row in csv.DictReader(exported(page, "Hits as CSV").splitlines())] == [MARKUP, "'=1+1"]
@@ -240,6 +248,9 @@ def test_an_upload_is_followed_and_its_missing_scale_is_typed_in_place(site, pag
     expect(page.get_by_text("Paused")).to_be_visible()
     press(page, "Set scale")
     expect(page.locator("tr", has_text="new.svs")).to_contain_text("Queued")
+    with page.context.new_page() as other:
+        other.goto(f"/slides/{site.ids['query']}")
+        expect(other.locator(".panel")).to_contain_text("1 slide still to be indexed")
     press(page, "Resume")
     finished = page.locator("tr", has_text="new.svs").filter(has_text="Succeeded")
     finished.get_by_role("link").click()
@@ -265,3 +276,87 @@ def test_a_missing_slide_says_where_to_go(page):
     page.expected_errors.append("404")
     page.goto("/slides/gone")
     expect(page.get_by_role("link", name="Go to the archive")).to_be_visible()
+
+
+def test_the_options_are_legible_and_the_theme_follows_the_system_until_one_is_chosen(site, page):
+    page.goto(f"/slides/{site.ids['query']}")
+    expect(page.locator(".hit").first).to_be_visible()
+    squeezed = """select => {
+        const shown = select.offsetWidth;
+        select.style.width = "max-content";
+        return shown < select.offsetWidth;
+    }"""
+    assert [each.evaluate(squeezed) for each in page.locator(".options select").all()] == [False, False]
+    page.emulate_media(color_scheme="dark")
+    expect(page.locator("header")).not_to_have_css("background-color", "rgb(255, 255, 255)")
+    press(page, "Light or dark")
+    page.reload()
+    expect(page.locator("header")).to_have_css("background-color", "rgb(255, 255, 255)")
+
+
+def test_an_edit_sends_only_what_changed_and_offers_known_spellings(site, page):
+    path = f"/slides/{site.ids['special']}"
+    page.goto(path)
+    press(page, "Edit")
+    expect(page.locator("#known-site option[value=Skin]")).to_be_attached()
+    page.get_by_label("µm per pixel").fill("0,50")
+    page.get_by_label("Accession").fill("S26/7")
+    with page.expect_request(lambda request: request.method == "PATCH") as edit:
+        press(page, "Save")
+    assert edit.value.post_data_json == {"accession": "S26/7"}
+    page.get_by_role("link", name="S26/7").click()
+    expect(page.get_by_role("heading", name="Similar to special.svs")).to_be_visible()
+
+
+def test_a_dropped_sheet_is_previewed_before_it_is_applied_and_a_folder_is_explained(site, page, tmp_path):
+    def drop(path):
+        data = {"items": [], "files": [str(path)], "dragOperationsMask": 1}
+        for step in ("dragEnter", "dragOver", "dragOver", "dragOver", "drop"):  # The veil appears under the pointer.
+            devtools.send("Input.dispatchDragEvent", {"type": step, "x": 600, "y": 400, "data": data})
+
+    def institution():
+        return site.client.get(f"/slides/{site.ids['special']}").json()["institution"]
+
+    (tmp_path / "cases.csv").write_text(f"slide,institution\nspecial.svs,{MARKUP}\nlater.svs,North\n")
+    devtools = page.context.new_cdp_session(page)
+    page.goto("/")
+    expect(page.locator(".slide-card").first).to_be_visible()
+    drop(tmp_path)
+    expect(page.locator(".toast")).to_contain_text("A folder cannot be dropped")
+    drop(tmp_path / "cases.csv")
+    expect(page.locator("dialog td")).to_have_text(["special.svs", "Institution", "", MARKUP])
+    expect(page.locator("dialog")).to_contain_text("1 row (3): no such slide yet")
+    assert institution() is None
+    press(page, "Apply")
+    expect(page.get_by_text("1 slide changed")).to_be_visible()
+    assert institution() == MARKUP
+    expect(page.locator(".upload")).to_have_count(0)
+
+
+def test_pages_say_when_the_server_is_away_and_recover(site, page):
+    page.expected_errors.append("ERR_FAILED")
+    page.route("**/evaluations/advice", lambda route: route.abort(), times=1)
+    page.goto(f"/slides/{site.ids['query']}")
+    press(page, "Try again")
+    expect(page.locator(".hit").first).to_be_visible()
+
+    page.goto("/jobs")
+    expect(page.get_by_text("Nothing is waiting")).to_be_visible()
+    page.route("**/jobs/summary", lambda route: route.abort(), times=1)
+    expect(page.locator(".stalled")).to_be_visible()
+    expect(page.locator(".stalled")).to_be_hidden()
+
+
+def test_more_slides_are_not_offered_while_a_new_filter_loads(page):
+    held = []
+    page.route("**/api/v1/slides?limit=60", lambda route: route.continue_(url=route.request.url.replace("=60", "=1")))
+    page.route("**/api/v1/slides?*cursor=*", lambda _: None)
+    page.route("**/api/v1/slides?site=Skin&limit=60", lambda route: held.append(route))
+    page.goto("/")
+    more = page.get_by_role("button", name="Show more")
+    expect(more).to_be_visible()
+    with page.expect_request("**/api/v1/slides?site=Skin&limit=60"):
+        page.get_by_role("checkbox", name="Skin").check()
+    expect(more).to_have_count(0)
+    held[0].continue_()
+    expect(page.locator(".slide-card strong")).to_have_text(["other.svs"])

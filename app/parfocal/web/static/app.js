@@ -1,9 +1,9 @@
 // Draws the frame around every page, then hands `main` to the module that the address names.
 
 import { api, archive, session } from "./lib/api.js";
-import { fill, h, icon } from "./lib/dom.js";
+import { fill, h, icon, onKeys } from "./lib/dom.js";
 import { words } from "./lib/format.js";
-import { button, dialog, empty, failure, menu, table } from "./lib/parts.js";
+import { button, dialog, empty, failure, menu, table, toArchive } from "./lib/parts.js";
 
 const SECTIONS = { "/": "Archive", "/image": "Image search", "/jobs": "Jobs", "/evaluation": "Evaluation" };
 const KEYS = [
@@ -15,14 +15,17 @@ const KEYS = [
   ["1 to 5", "2.5×, 5×, 10×, 20× and 40×"],
   ["Arrows, + and −", "Pan and zoom"],
   ["L", "Link panning, when comparing"],
+  ["?", "Show these keys"],
 ];
 
 const [header, main, footer] = ["header", "main", "footer"].map((tag) => document.querySelector(tag));
 const name = location.pathname.split("/")[1].replace(/^slides$/, "slide") || "archive";
 
 function switchTheme() {
-  const { dataset } = document.documentElement;
-  localStorage.theme = dataset.theme = dataset.theme === "dark" ? "light" : "dark";
+  const isDark = localStorage.theme
+    ? localStorage.theme === "dark"
+    : matchMedia("(prefers-color-scheme: dark)").matches;
+  localStorage.theme = document.documentElement.style.colorScheme = isDark ? "light" : "dark";
 }
 
 async function signOut() {
@@ -30,16 +33,13 @@ async function signOut() {
   location.assign("/sign-in");
 }
 
+function showKeys() {
+  const rows = KEYS.map(([key, text]) => [h("kbd", key), text]);
+  dialog("Keyboard", table(["Key", "Action"], rows));
+}
+
 function drawHeader() {
   const link = ([href, text]) => h("a", { href, "aria-current": href === location.pathname && "page" }, text);
-  const showKeys = () =>
-    dialog(
-      "Keyboard",
-      table(
-        ["Key", "Action"],
-        KEYS.map(([key, text]) => [h("kbd", key), text]),
-      ),
-    );
   fill(
     header,
     h("a.brand", { href: "/" }, h("img", { src: "/static/logo.svg", alt: "" }), "Parfocal"),
@@ -75,6 +75,7 @@ async function start() {
     Object.assign(session, who);
     Object.assign(archive, summary);
     drawHeader();
+    onKeys({ "?": showKeys });
   }
   drawFooter();
   await (await page).default(main);
@@ -84,7 +85,7 @@ async function start() {
 addEventListener("pageshow", (event) => event.persisted && name !== "sign-in" && api("/session"));
 
 start().catch((error) => {
-  const home = h("a.button", { href: "/" }, "Go to the archive");
-  fill(main, error.status === 404 ? empty("Not found", error.message, home) : failure(error, () => location.reload()));
+  const isMissing = error.status === 404;
+  fill(main, isMissing ? empty("Not found", error.message, toArchive()) : failure(error, () => location.reload()));
   if (!error.status) console.error(error);
 });

@@ -1,3 +1,2 @@
-// Not a module, so that it runs before the first paint.
-document.documentElement.dataset.theme =
-  localStorage.theme ?? (matchMedia("(prefers-color-scheme: dark)").matches ? "dark" : "light");
+// Not a module, so that it runs before the first paint. Until a theme is chosen, the system's holds.
+document.documentElement.style.colorScheme = localStorage.theme ?? "";

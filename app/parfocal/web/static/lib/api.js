@@ -58,25 +58,3 @@ export async function download(path, json) {
   link.click();
   setTimeout(() => URL.revokeObjectURL(link.href), 60_000);
 }
-
-/** Runs `step` now, and again while it returns true. It rests in a hidden tab, and outlasts a server's restart. */
-export async function poll(step, ms = 1500) {
-  for (let again = await step(); again;) {
-    await new Promise((resume) => setTimeout(resume, ms));
-    if (document.hidden) continue;
-    again = await step().catch((error) => {
-      if (!isPassing(error)) throw error;
-      return true;
-    });
-  }
-}
-
-/** Gives each call a signal that the next call aborts, so that a slow answer never replaces a newer one. */
-export function latest() {
-  let controller;
-  return () => {
-    controller?.abort();
-    controller = new AbortController();
-    return controller.signal;
-  };
-}

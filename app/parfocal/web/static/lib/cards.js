@@ -8,6 +8,8 @@ export const hasPixels = (slide) => slide.origin !== "import" && slide.width != 
 
 export const isSearchable = (slide) => Object.keys(slide.patches).length > 0;
 
+export const isArriving = (slide) => ["queued", "indexing"].includes(slide.status);
+
 export const joined = (...texts) => texts.filter(Boolean).join(" · ");
 
 /** The whole slide, or a region of it. */

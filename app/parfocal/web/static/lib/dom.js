@@ -1,6 +1,6 @@
 // Pages are built from nodes, never from markup, so users' text always stays text.
 
-const SVG_TAGS = new Set(["svg", "g", "path", "rect", "circle", "line", "polyline", "polygon", "text", "image"]);
+const SVG_TAGS = new Set(["svg", "g", "path", "rect", "image"]);
 
 /** h("a.card", {href}, "text", node): the attributes are optional, and null or false children are skipped. */
 export function h(selector, ...rest) {
@@ -19,23 +19,33 @@ export function h(selector, ...rest) {
   return fill(node, rest);
 }
 
-/** Replaces a node's children. A control with a `data-key` keeps the keyboard's focus. */
+/** Replaces a node's children. The keyboard's focus stays on a control that is kept, or moves to one with its key. */
 export function fill(node, ...children) {
-  const focused = node.contains(document.activeElement) && document.activeElement.dataset.key;
+  const focused = node.contains(document.activeElement) && document.activeElement;
   node.replaceChildren(...children.flat(Infinity).filter((child) => child != null && child !== false));
-  if (focused) node.querySelector(`[data-key="${CSS.escape(focused)}"]`)?.focus();
+  if (focused) {
+    const successor = focused.dataset.key && node.querySelector(`[data-key="${CSS.escape(focused.dataset.key)}"]`);
+    (successor || focused).focus({ preventScroll: true });
+  }
   return node;
 }
 
-export function stylesheet(href) {
-  return new Promise((onload) => document.head.append(h("link", { rel: "stylesheet", href, onload })));
+/** Maps items to nodes, keeping the node of an item that was the same last time, with whatever was typed into it. */
+export function keeping(draw) {
+  let drawn = new Map();
+  return (items) => {
+    const keys = items.map((item) => JSON.stringify(item));
+    drawn = new Map(keys.map((key, place) => [key, drawn.get(key) ?? draw(items[place])]));
+    return [...drawn.values()];
+  };
 }
 
-/** Loads a bundled library that is not a module. */
-export function script(src) {
+/** Loads a bundled library's script or stylesheet. */
+export function load(url) {
   return new Promise((onload, fail) => {
-    const onerror = () => fail(new Error("Part of this page did not load. Check the connection and reload."));
-    document.head.append(h("script", { src, onload, onerror }));
+    const onerror = () => fail(new Error("Part of this page did not load. Check the connection and try again."));
+    const [tag, source] = url.endsWith(".css") ? ["link", { rel: "stylesheet", href: url }] : ["script", { src: url }];
+    document.head.append(h(tag, { ...source, onload, onerror }));
   });
 }
 
@@ -56,7 +66,6 @@ export function onKeys(actions) {
 
 const ICONS = {
   close: "M4 4l8 8M12 4l-8 8",
-  compare: "M2 3h12v10H2zM8 3v10",
   download: "M8 2v8M4.5 7L8 10.5 11.5 7M3 13.5h10",
   layers: "M8 2l6 3.5L8 9 2 5.5zM2 9.5L8 13l6-3.5",
   link: "M6 10l4-4M7 4.5l1-1a2.8 2.8 0 014 4l-1 1M9 11.5l-1 1a2.8 2.8 0 01-4-4l1-1",

@@ -1,14 +1,15 @@
 // The two ways of handing a page files.
 
 import { h } from "./dom.js";
+import { toast } from "./parts.js";
 
-export function fileButton(label, attributes, receive) {
+export function fileButton(label, classes, attributes, receive) {
   function onchange() {
     receive([...input.files]);
     input.value = "";
   }
   const input = h("input", { type: "file", hidden: true, onchange, ...attributes });
-  return [h("button.primary", { type: "button", onclick: () => input.click() }, label), input];
+  return [h(`button${classes}`, { type: "button", onclick: () => input.click() }, label), input];
 }
 
 /** The whole page takes dropped files, and says so while they hover. */
@@ -25,6 +26,9 @@ export function onDrop(prompt, receive) {
     if (!event.dataTransfer.files.length) return;
     event.preventDefault();
     veil.hidden = true;
-    receive([...event.dataTransfer.files]);
+    const items = [...event.dataTransfer.items].filter((item) => item.kind === "file");
+    const files = items.filter((item) => !item.webkitGetAsEntry()?.isDirectory).map((item) => item.getAsFile());
+    if (files.length < items.length) toast("A folder cannot be dropped. Open it, and drop the files that are in it.");
+    if (files.length) receive(files);
   });
 }

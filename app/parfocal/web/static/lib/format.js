@@ -7,6 +7,13 @@ export function percent(share) {
   return `${Math.round(share * 100)}%`;
 }
 
+/** The search methods as pathologists are told of them. */
+export const METHODS = { single: "Overall look", multi: "Patch by patch", learned: "Learned" };
+
+export const powers = (magnifications) => magnifications.map((each) => `${each}×`).join(" + ");
+
+export const took = (ms) => (ms < 1000 ? `${Math.ceil(ms)} ms` : `${(ms / 1000).toFixed(1)} s`);
+
 export function duration(seconds) {
   if (seconds < 90) return `${Math.max(1, Math.round(seconds))} s`;
   if (seconds < 90 * 60) return `${Math.round(seconds / 60)} min`;

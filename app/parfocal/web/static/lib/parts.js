@@ -3,8 +3,19 @@
 import { h, icon } from "./dom.js";
 import { words } from "./format.js";
 
+/** The server's messages quote commands in backticks, and name other slides by id. */
+export function prose(message) {
+  if (typeof message !== "string") return message;
+  return message.split(/(`[^`]+`|(?<=\(slide )[0-9a-f]{32}(?=\)))/).map((part, place) => {
+    if (place % 2 === 0) return part;
+    return part[0] === "`" ? h("code", part.slice(1, -1)) : h("a", { href: `/slides/${part}` }, part.slice(0, 8));
+  });
+}
+
+export const toArchive = () => h("a.button", { href: "/" }, "Go to the archive");
+
 export function empty(title, text, ...actions) {
-  return h("div.empty", h("h3", title), h("p.muted", text), actions.some(Boolean) && h("div.row", actions));
+  return h("div.empty", h("h3", title), h("p.muted", prose(text)), h("div.row", actions));
 }
 
 export function failure(error, retry) {
@@ -15,10 +26,10 @@ export function failure(error, retry) {
 
 export const loading = (text = "Loading…") => h("div.loading.muted", { role: "status" }, h("span.spinner"), text);
 
-export const notice = (text, kind = "warning") => h(`p.notice.${kind}`, text);
+export const notice = (text, kind = "warning") => h(`p.notice.${kind}`, prose(text));
 
 export function toast(text) {
-  const node = h("div.toast", text);
+  const node = h("div.toast", prose(text));
   document.querySelector(".toasts").append(node);
   setTimeout(() => node.remove(), 4000 + 40 * text.length);
 }
@@ -60,35 +71,22 @@ export function select(label, choices, current, onchange) {
 }
 
 export function table(headings, rows) {
-  const head = h(
-    "thead",
+  const row = (tag, cells) =>
     h(
       "tr",
-      headings.map((heading) => h("th", { scope: "col" }, heading)),
-    ),
-  );
-  return h(
-    "table",
-    head,
-    h(
-      "tbody",
-      rows.map((row) =>
-        h(
-          "tr",
-          row.map((cell) => h("td", cell)),
-        ),
-      ),
-    ),
-  );
+      cells.map((cell) => h(tag, cell)),
+    );
+  const body = rows.map((cells) => row("td", cells));
+  return h("table", h("thead", row("th", headings)), h("tbody", body));
 }
 
 export const statusBadge = (status) => h(`span.badge.${status}`, words(status));
 
 /** A button that opens `content` beneath it. Escape or a click elsewhere closes it. */
 export function menu(label, ...content) {
-  const node = h("details.menu", h("summary.button", label), h("div.sheet", content));
+  const node = h("details.menu", { name: "menu" }, h("summary.button", label), h("div.sheet", content));
   node.addEventListener("keydown", (event) => {
-    if (event.key !== "Escape") return;
+    if (event.key !== "Escape" || !node.open) return;
     event.stopPropagation();
     node.open = false;
     node.firstChild.focus();

@@ -1,26 +1,26 @@
 // Where a link from the laboratory system arrives: one case, its slides, and the slides that look like each.
 
-import { api, poll } from "../lib/api.js";
-import { diagnosis, isSearchable, joined, slideCard, thumbnail } from "../lib/cards.js";
-import { fill, h, setTitle, stylesheet } from "../lib/dom.js";
+import { api } from "../lib/api.js";
+import { diagnosis, isArriving, isSearchable, joined, slideCard, thumbnail } from "../lib/cards.js";
+import { fill, h, setTitle } from "../lib/dom.js";
 import { counted } from "../lib/format.js";
 import { empty, failure, loading, notice, statusBadge } from "../lib/parts.js";
+import { params, remember } from "../lib/url.js";
+import { latest, poll } from "../lib/waiting.js";
 import { similarSlides } from "../search/similar.js";
 
 const REFRESH_MS = 5000;
-const ARRIVING = ["queued", "indexing"];
 
 export default async function (main) {
-  stylesheet("/static/pages/case.css");
-  const parameters = new URLSearchParams(location.search);
-  const accession = parameters.get("accession")?.trim();
+  const accession = params().get("accession")?.trim();
   const page = h("div.page");
   fill(main, page);
   setTitle(accession ? `Case ${accession}` : "Case");
   if (!accession) return fill(page, empty("This link names no case", "It should end in ?accession= and the number."));
 
   const similar = h("section.stack", { "aria-live": "polite" });
-  let chosenId = parameters.get("slide");
+  const nextSearch = latest();
+  let chosenId = params().get("slide");
   let shownCase, searched;
 
   function choose(slide) {
@@ -29,13 +29,7 @@ export default async function (main) {
     const state = `${slide.id} ${slide.status}`;
     if (state === searched) return;
     searched = state;
-    showSimilar(similar, slide, () => searched === state);
-  }
-
-  function remember(slide) {
-    parameters.set("slide", slide.id);
-    history.replaceState(null, "", `?${parameters}`);
-    choose(slide);
+    showSimilar(similar, slide, nextSearch());
   }
 
   await poll(async () => {
@@ -46,7 +40,7 @@ export default async function (main) {
     const { slides } = record;
     if (JSON.stringify(record) !== shownCase) {
       shownCase = JSON.stringify(record);
-      const tiles = slides.map((slide) => slideTile(slide, () => remember(slide)));
+      const tiles = slides.map((slide) => slideTile(slide, () => (remember({ slide: slide.id }), choose(slide))));
       const body = [h("h2", counted(slides.length, "slide")), h("div.case-slides", tiles), similar];
       fill(page, heading(record), slides.length ? body : noSlides(record), mismatches(record));
       const chosen = slides.find(({ id }) => id === chosenId) ?? slides.find(isSearchable) ?? slides[0];
@@ -56,7 +50,7 @@ export default async function (main) {
         tile.parentNode.scrollLeft = tile.offsetLeft - tile.parentNode.clientWidth / 2;
       }
     }
-    return !slides.length || slides.some((slide) => ARRIVING.includes(slide.status));
+    return !slides.length || slides.some(isArriving);
   }, REFRESH_MS);
 }
 
@@ -71,7 +65,13 @@ function heading(record) {
 function slideTile(slide, onclick) {
   const attributes = { type: "button", onclick, dataset: { id: slide.id } };
   const detail = slide.status === "ready" ? slide.stain : statusBadge(slide.status);
-  return h("button.case-slide", attributes, thumbnail(slide), h("span.clip", slide.name), h("span.small.muted", detail));
+  return h(
+    "button.case-slide",
+    attributes,
+    thumbnail(slide),
+    h("span.clip", slide.name),
+    h("span.small.muted", detail),
+  );
 }
 
 function noSlides(record) {
@@ -82,19 +82,24 @@ function noSlides(record) {
 
 function mismatches({ mismatched_slides: slides }) {
   if (!slides.length) return null;
-  const text = "These carry this accession number but name another patient, so they are not treated as part of the case.";
+  const text =
+    "These carry this accession number but name another patient, so they are not treated as part of the case.";
   return h("section.stack", h("h2", "Slides of another patient"), notice(text), h("div.grid", slides.map(slideCard)));
 }
 
-async function showSimilar(section, slide, isCurrent) {
+async function showSimilar(section, slide, signal) {
   const open = h("a.button", { href: `/slides/${slide.id}` }, "Open in the viewer");
-  const head = h("div.spread", h("div", h("h2", `Similar to ${slide.name}`), slide.diagnosis && diagnosis(slide)), open);
+  const head = h(
+    "div.spread",
+    h("div", h("h2", `Similar to ${slide.name}`), slide.diagnosis && diagnosis(slide)),
+    open,
+  );
   if (!isSearchable(slide)) {
-    const why = ARRIVING.includes(slide.status) ? loading("This slide is being indexed…") : notice(slide.error?.message);
+    const why = isArriving(slide) ? loading("This slide is being indexed…") : notice(slide.error?.message);
     return fill(section, head, why);
   }
   fill(section, head, loading("Searching…"));
-  const retry = () => showSimilar(section, slide, isCurrent);
-  const found = await similarSlides(slide).catch((error) => failure(error, retry));
-  if (isCurrent()) fill(section, head, found);
+  const retry = () => showSimilar(section, slide, signal);
+  const found = await similarSlides(slide, signal).catch((error) => failure(error, retry));
+  if (!signal.aborted) fill(section, head, found);
 }

@@ -1,10 +1,11 @@
 import { api } from "../lib/api.js";
 import { fill, h, icon, onKeys, setTitle } from "../lib/dom.js";
-import { empty, loading, notice, toggle } from "../lib/parts.js";
+import { empty, loading, notice, toArchive, toggle } from "../lib/parts.js";
 import { boxText, navigate, onNavigation, params, parseBox, queryString, remember } from "../lib/url.js";
 import { slideBar } from "../panels/details.js";
 import { byMagnification, pairPictures } from "../search/pairs.js";
 import { slideQuery } from "../search/queries.js";
+import { couple } from "../viewer/couple.js";
 import { outline } from "../viewer/region-tool.js";
 import { openViewer, parseView, viewText, viewerKeys } from "../viewer/viewer.js";
 
@@ -13,37 +14,12 @@ const box = (name) => parseBox(params().get(name));
 const isLinked = () => params().get("linked") !== "no";
 const spotsOf = (pair) => ({ from: boxText(pair.query), at: boxText(pair.hit) });
 
-/** The viewer last touched leads. The other keeps its scale and, when linked, moves by the same micrometres. */
-function couple(viewers) {
-  let last = viewers[0].view(true);
-  const pair = { leader: viewers[0], mark: () => (last = pair.leader.view(true)) };
-  viewers.forEach((viewer, side) => {
-    const other = viewers[1 - side];
-    function lead() {
-      if (pair.leader === viewer) return;
-      pair.leader = viewer;
-      pair.mark();
-    }
-    for (const type of ["pointerdown", "wheel", "focusin"]) {
-      viewer.dragon.element.parentNode.addEventListener(type, lead, { capture: true, passive: true });
-    }
-    viewer.dragon.addHandler("viewport-change", () => {
-      if (pair.leader !== viewer) return;
-      const [before, now, theirs] = [last, pair.mark(), other.view()];
-      const ratio = isLinked() ? viewer.slide.mpp / other.slide.mpp : 0;
-      const [x, y] = ["x", "y"].map((axis) => theirs[axis] + ratio * (now[axis] - before[axis]));
-      other.setView({ x, y, magnification: now.magnification }, true);
-    });
-  });
-  return pair;
-}
-
 export default async function (main) {
   setTitle("Compare");
   const ids = [params().get("query"), params().get("hit")];
   if (!ids.every(Boolean)) {
-    const home = h("a.button", { href: "/" }, "Go to the archive");
-    return fill(main, empty("Nothing to compare yet", "Open a slide, then choose Compare on one of its hits.", home));
+    const advice = "Open a slide, then choose Compare on one of its hits.";
+    return fill(main, empty("Nothing to compare yet", advice, toArchive()));
   }
   const slides = await Promise.all(ids.map((id) => api(`/slides/${encodeURIComponent(id)}`)));
   const matching = slideQuery(slides[0], box("region")).matches({ slide: slides[1] });
@@ -64,8 +40,8 @@ export default async function (main) {
   fill(main, h("div.compare", slides.map(side), h("div.spread.matches", strip, link)));
 
   const viewers = await Promise.all(slides.map((slide, place) => openViewer(stages[place], slide)));
-  const outlines = viewers.map((viewer) => viewer.addLayer("The matched spot"));
-  const coupled = couple(viewers);
+  const outlines = viewers.map((viewer) => viewer.layers.add("The matched spot"));
+  const coupled = couple(viewers, isLinked);
   let pairs = [];
 
   function drawStrip() {
@@ -111,7 +87,7 @@ export default async function (main) {
   viewers.forEach((viewer, place) => viewer.onRest(() => remember({ [VIEWS[place]]: viewText(viewer.view()) })));
   onKeys({
     ...viewerKeys(() => coupled.leader),
-    a: () => viewers.forEach((each) => each.toggleOverlays()),
+    a: () => viewers.forEach((each) => each.layers.toggle()),
     l: flipLink,
   });
   pairs = await found;

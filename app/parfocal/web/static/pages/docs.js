@@ -1,11 +1,11 @@
 import { csrfHeader } from "../lib/api.js";
-import { fill, h, script, setTitle, stylesheet } from "../lib/dom.js";
+import { fill, h, load, setTitle } from "../lib/dom.js";
 
 const BUNDLE = "/static/vendor/swagger-ui-dist/swagger-ui";
 
 export default async function (main) {
   setTitle("REST reference");
-  await Promise.all([script(`${BUNDLE}-bundle.js`), stylesheet(`${BUNDLE}.css`)]);
+  await Promise.all([load(`${BUNDLE}-bundle.js`), load(`${BUNDLE}.css`)]);
   const domNode = h("div.reference");
   fill(main, domNode);
   SwaggerUIBundle({

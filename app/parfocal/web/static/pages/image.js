@@ -2,7 +2,7 @@ import { archive } from "../lib/api.js";
 import { fill, h, icon, setTitle } from "../lib/dom.js";
 import { fileButton, onDrop } from "../lib/files.js";
 import { length } from "../lib/format.js";
-import { empty, menu, toast, toggle } from "../lib/parts.js";
+import { empty, menu, toArchive, toast, toggle } from "../lib/parts.js";
 import { navigate, onNavigation, params, remember } from "../lib/url.js";
 import { SearchPanel } from "../search/panel.js";
 import { imageQuery } from "../search/queries.js";
@@ -37,13 +37,10 @@ export default async function (main) {
   setTitle("Image search");
   if (!archive.searches_pixels) {
     const reason = "This archive holds imported features and has no encoder. Open a slide to search by it.";
-    return fill(
-      main,
-      empty("Images cannot be searched here", reason, h("a.button", { href: "/" }, "Go to the archive")),
-    );
+    return fill(main, empty("Images cannot be searched here", reason, toArchive()));
   }
   const [bar, stage, panel] = [h("div.slide-bar"), h("div.stage.picture-stage"), new SearchPanel()];
-  const choose = (label) => fileButton(label, { accept: TYPES.join() }, take);
+  const choose = (label, classes) => fileButton(label, classes, { accept: TYPES.join() }, take);
 
   // The picture stays in this tab's history, so that Back from a hit finds it again. The server keeps nothing.
   async function take([file]) {
@@ -67,17 +64,17 @@ export default async function (main) {
     });
     const prompt =
       "Paste or drop a PNG or JPEG: a microscope photo, or a screenshot from another viewer. It is not kept.";
-    fill(stage, picture ?? empty("Search by a picture", prompt, choose([icon("upload"), "Choose a picture"])));
-    fill(bar, h("h1", "Image search"), file && [scaleControls(), size, choose("Another picture")]);
-    if (file) bar.querySelector(".primary").className = "quiet";
+    fill(
+      stage,
+      picture ?? empty("Search by a picture", prompt, choose([icon("upload"), "Choose a picture"], ".primary")),
+    );
+    fill(bar, h("h1", "Image search"), file && [scaleControls(), size, choose("Another picture", ".quiet")]);
     const exports = file && takenAt() && menu([icon("download"), "Export"], panel.exportButton());
     fill(panel.heading, h("div.spread", h("h2", "Slides with a region like this"), exports));
-    if (file && takenAt()) panel.search(imageQuery(file, takenAt()), [id, takenAt()]);
-    else if (file)
-      panel.show(
-        empty("At what magnification was it taken?", "Choose one above the picture. 20× means 0.5 µm per pixel."),
-      );
-    else panel.show(empty("No picture yet", "The slides that hold something like it will appear here."));
+    const howToScale = "Choose one above the picture. 20× means 0.5 µm per pixel.";
+    if (!file) panel.show(empty("No picture yet", "The slides that hold something like it will appear here."));
+    else if (!takenAt()) panel.show(empty("At what magnification was it taken?", howToScale));
+    else panel.search(imageQuery(file, takenAt()), [id, takenAt()]);
   }
 
   fill(main, h("div.workbench", h("section.scope", bar, stage), panel.node));

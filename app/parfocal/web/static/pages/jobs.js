@@ -1,9 +1,10 @@
-import { api, may, poll } from "../lib/api.js";
+import { api, may } from "../lib/api.js";
 import { thumbnail } from "../lib/cards.js";
-import { fill, h, setTitle } from "../lib/dom.js";
-import { fixes } from "../lib/fixes.js";
+import { fill, h, keeping, setTitle } from "../lib/dom.js";
 import { ago, counted, duration, number, percent, words } from "../lib/format.js";
-import { button, empty, notice, progress, statusBadge, table } from "../lib/parts.js";
+import { button, empty, notice, progress, prose, statusBadge, table, toArchive } from "../lib/parts.js";
+import { latest, poll } from "../lib/waiting.js";
+import { fixes } from "../panels/fixes.js";
 
 const SHOWN = 25;
 const SHOWN_WAITING = 5;
@@ -65,15 +66,11 @@ export default async function (main) {
   ]);
 
   const faultRow = (picture, title, message, actions) =>
-    h("li.fault", picture, h("div.grow", h("div.row", title), h("p.muted", message)), h("div.row", actions));
-  const rows = new Map();
-  const slideFault = (slide, job) => {
-    const key = JSON.stringify([slide, job]);
+    h("li.fault", picture, h("div.grow", h("div.row", title), h("p.muted", prose(message))), h("div.row", actions));
+  const slideFaults = keeping(([slide, job]) => {
     const title = [h("strong.clip", slideLink(slide.id, slide.name)), statusBadge(slide.status)];
-    if (!rows.has(key))
-      rows.set(key, faultRow(thumbnail(slide), title, slide.error?.message, fixes(slide, job, refresh)));
-    return rows.get(key);
-  };
+    return faultRow(thumbnail(slide), title, slide.error?.message, fixes(slide, job, refresh));
+  });
   const jobFault = (job) =>
     faultRow(
       null,
@@ -84,7 +81,7 @@ export default async function (main) {
   const attention = section((slides, stopped) => {
     const jobOf = (slide) => stopped.find((job) => job.kind === "index" && job.slide_id === slide.id);
     const others = stopped.filter((job) => job.kind !== "index" && job.status === "failed").slice(0, SHOWN);
-    const faults = [...slides.items.map((slide) => slideFault(slide, jobOf(slide))), ...others.map(jobFault)];
+    const faults = [...slideFaults(slides.items.map((slide) => [slide, jobOf(slide)])), ...others.map(jobFault)];
     const all = h("a", { href: "/?status=needs_attention&status=failed" }, "See them all in the archive");
     return faults.length > 0 && [h("h2", "Needs attention"), h("ul.card.list", faults), slides.next_cursor && all];
   });
@@ -99,29 +96,21 @@ export default async function (main) {
       job.status === "running"
         ? h("span.row", progress(job.progress), h("span.number.muted", percent(job.progress)))
         : h("span.row", statusBadge(job.status), job.error && h("span.muted.small", job.error.message));
-    const cancel = (job) => may("admin") && button("Cancel", post(`/jobs/${job.id}/cancel`), ".link");
-    return (
-      jobs.length > 0 && [
-        jobTable(
-          "In progress",
-          jobs.map((job) => jobRow(job, status(job), cancel(job))),
-        ),
-        waiting > SHOWN_WAITING && h("p.muted", `And ${number(waiting - SHOWN_WAITING)} more waiting.`),
-      ]
-    );
+    const cancel = (job) =>
+      may("admin") && button("Cancel", post(`/jobs/${job.id}/cancel`), ".link", { dataset: { key: job.id } });
+    const rows = jobs.map((job) => jobRow(job, status(job), cancel(job)));
+    const more = waiting > SHOWN_WAITING && h("p.muted", `And ${number(waiting - SHOWN_WAITING)} more waiting.`);
+    return rows.length > 0 && [jobTable("In progress", rows), more];
   });
   const recent = section((jobs, isFirst) => {
-    if (isFirst)
-      return empty(
-        "No jobs yet",
-        "Add slides, and their indexing shows here.",
-        h("a.button", { href: "/" }, "Go to the archive"),
-      );
+    if (isFirst) return empty("No jobs yet", "Add slides, and their indexing shows here.", toArchive());
     const row = (job) => jobRow(job, statusBadge(job.status), h("span.muted", job.when));
     return jobs.length > 0 && jobTable("Finished", jobs.map(row));
   });
 
+  const nextRefresh = latest();
   async function refresh() {
+    const turn = nextRefresh();
     const jobs = async (status, limit = SHOWN) =>
       (await api("/jobs", { query: { status, limit, current: true } })).items;
     const [summary, slides, stopped, running, queued, finished] = await Promise.all([
@@ -132,6 +121,7 @@ export default async function (main) {
       jobs("queued", SHOWN_WAITING),
       jobs("succeeded"),
     ]);
+    if (turn.aborted) return true;
     const unfinished = summary.queued + summary.running > 0;
     if (may("admin")) controls.show(summary.paused, unfinished, summary.failed + summary.cancelled > 0);
     overview.show(summary);
@@ -142,7 +132,6 @@ export default async function (main) {
     return true;
   }
 
-  await refresh();
   fill(main, h("div.page", h("div.page-head", h("h1", "Jobs"), controls), overview, attention, active, recent));
   await poll(refresh, 2000);
 }

@@ -1,11 +1,13 @@
-import { api, download, may, poll } from "../lib/api.js";
-import { hasPixels, isSearchable } from "../lib/cards.js";
+import { api, download, may } from "../lib/api.js";
+import { hasPixels, isArriving, isSearchable } from "../lib/cards.js";
 import { fill, h, icon, onKeys, setTitle } from "../lib/dom.js";
-import { fixes } from "../lib/fixes.js";
 import { length, percent } from "../lib/format.js";
 import { button, chip, empty, failure, loading, menu, notice, toast } from "../lib/parts.js";
 import { boxText, navigate, onNavigation, params, parseBox, remember } from "../lib/url.js";
+import { followJob, poll } from "../lib/waiting.js";
 import { slideBar } from "../panels/details.js";
+import { fixes } from "../panels/fixes.js";
+import { showPredictions } from "../panels/prediction.js";
 import { SearchPanel } from "../search/panel.js";
 import { slideQuery } from "../search/queries.js";
 import { addIndexLayers } from "../viewer/indexed.js";
@@ -19,18 +21,16 @@ const reload = () => location.reload();
 /** The page of a slide that has nothing to show or search yet. */
 async function showUnindexed(main, slide) {
   const jobs = h("a.button", { href: "/jobs" }, "See the jobs");
-  const state = slide.error
-    ? empty("This slide could not be indexed", slide.error.message, fixes(slide, null, reload), jobs)
-    : empty("This slide is being indexed", "It opens here as soon as it is ready.", loading(""), jobs);
-  fill(main, h("div.scope", slideBar(slide), state));
-  if (slide.error) return;
-  await poll(async () => ["queued", "indexing"].includes((await api(`/slides/${slide.id}`)).status));
+  const show = (...state) => fill(main, h("div.scope", slideBar(slide), empty(...state, jobs)));
+  if (slide.error) return show("This slide could not be indexed", slide.error.message, fixes(slide, null, reload));
+  show("This slide is not indexed yet", "It opens here as soon as it is.", loading(""));
+  await poll(async () => isArriving(await api(`/slides/${slide.id}`)));
   reload();
 }
 
 async function showViewer(stage, slide) {
   const viewer = await openViewer(stage, slide);
-  const [outlined, tool] = [viewer.addLayer(), addRegionTool(viewer, setRegion)];
+  const [outlined, tool] = [viewer.layers.add(), addRegionTool(viewer, setRegion)];
   const showMarks = addIndexLayers(viewer);
   function follow(immediately) {
     const [view, spot] = [parseView(params().get("view")), region() ?? parseBox(params().get("at"))];
@@ -49,14 +49,10 @@ async function showViewer(stage, slide) {
 }
 
 async function addToIndex(slide, opening, label) {
-  let job = await api(`/slides/${slide.id}/regions`, { json: region() });
-  await poll(async () => {
-    job = await api(`/jobs/${job.id}`);
-    fill(label, job.status === "queued" ? "Waiting for a worker…" : `Adding, ${percent(job.progress)}`);
-    return ["queued", "running"].includes(job.status);
-  }, 700);
-  fill(label, "Add to the index");
-  if (job.status !== "succeeded") throw new Error(job.error?.message ?? "The job was cancelled.");
+  const job = await api(`/slides/${slide.id}/regions`, { json: region() });
+  const show = ({ status, progress }) =>
+    fill(label, status === "queued" ? "Waiting for a worker…" : `Adding, ${percent(progress)}`);
+  await followJob(job, show).finally(() => fill(label, "Add to the index"));
   toast("Region and image searches now cover this region.");
   await (await opening)?.showMarks();
 }
@@ -112,8 +108,7 @@ export default async function (main) {
   onNavigation(search);
   search();
 
-  const { default: showPrediction } = await import("../panels/prediction.js");
-  await showPrediction({ slide, viewer: (await opening)?.viewer ?? null, container: panel.extra }).catch((error) =>
+  await showPredictions(panel.extra, slide, (await opening)?.viewer).catch((error) =>
     fill(panel.extra, notice(error.message, "error")),
   );
 }

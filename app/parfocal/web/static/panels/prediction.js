@@ -1,37 +1,24 @@
 // What the active classifiers say about a slide: likeliest classes, attention heat map and telling clusters.
 
-import { api, apiUrl, poll } from "../lib/api.js";
+import { api, apiUrl } from "../lib/api.js";
 import { thumbnail } from "../lib/cards.js";
-import { fill, h, stylesheet } from "../lib/dom.js";
+import { fill, h, keeping } from "../lib/dom.js";
 import { percent } from "../lib/format.js";
 import { button, loading, notice, progress } from "../lib/parts.js";
+import { poll } from "../lib/waiting.js";
 
 const TITLES = { mil: "Attention classifier", barcode: "Cluster classifier" };
 const SHOWN_CLASSES = 3;
 const SHOWN_PATCHES = 4;
 
-export default async function ({ slide, viewer, container }) {
-  const load = async () => (await api(`/slides/${slide.id}/predictions`)).items;
-  let predictions = await load();
-  if (!predictions.length) return;
-  await stylesheet("/static/panels/prediction.css");
-
-  const finished = new Map();
-  function show() {
-    const cards = predictions.map((prediction) => {
-      const drawn = finished.get(prediction.classifier_id) ?? card(prediction, slide, viewer);
-      if (prediction.status !== "pending") finished.set(prediction.classifier_id, drawn);
-      return drawn;
-    });
-    fill(container, h("div.stack", cards));
-    return predictions.some(({ status }) => status === "pending");
-  }
-  if (show()) {
-    poll(async () => {
-      predictions = await load();
-      return show();
-    }, 2000);
-  }
+/** A slide of imported features has no `viewer`. */
+export function showPredictions(container, slide, viewer) {
+  const cards = keeping((prediction) => card(prediction, slide, viewer));
+  return poll(async () => {
+    const { items } = await api(`/slides/${slide.id}/predictions`);
+    fill(container, cards(items));
+    return items.some(({ status }) => status === "pending");
+  }, 2000);
 }
 
 function card(prediction, slide, viewer) {
@@ -71,10 +58,12 @@ function likelihood({ value, probability }) {
   return [h("span", value), progress(probability), h("span.number", stated)];
 }
 
+const boxOf = ([x, y, size]) => ({ x, y, width: size, height: size });
+
 function attention({ label, evidence }, slide, viewer) {
   const ranked = evidence.attention.toSorted((first, second) => second[3] - first[3]);
-  const layer = viewer.addLayer(`Attention (${label})`, { shown: false });
-  layer.set(ranked.map(([x, y, size, weight]) => h("rect", { x, y, width: size, height: size, ...heat(weight / ranked[0][3]) })));
+  const layer = viewer.layers.add(`Attention (${label})`, { shown: false });
+  layer.set(ranked.map((patch) => h("rect", { ...boxOf(patch), ...heat(patch[3] / ranked[0][3]) })));
   return h(
     "details",
     { ontoggle: (event) => layer.show(event.target.open) },
@@ -92,17 +81,17 @@ function clusters(telling, slide, viewer) {
     "details",
     h("summary", "Most telling clusters"),
     telling.map(({ magnification, cluster, share, examples }) => [
-      h("p.small", `Cluster ${cluster} at ${magnification}x: ${percent(share)} of the patches`),
+      h("p.small", `Cluster ${cluster} at ${magnification}×: ${percent(share)} of the patches`),
       viewer && patches(examples, slide, viewer),
     ]),
   );
 }
 
 function patches(boxes, slide, viewer) {
-  const regions = boxes.map(([x, y, size]) => ({ x, y, width: size, height: size }));
+  const regions = boxes.map(boxOf);
   const attributes = { "aria-label": "Go to this patch", title: "Go to this patch" };
   return h(
-    "div.patches",
+    "div.examples",
     regions.map((region) => button(thumbnail(slide, region), () => viewer.goTo(region), ".quiet", attributes)),
   );
 }

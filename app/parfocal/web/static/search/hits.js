@@ -82,13 +82,14 @@ function unfolder(query, options, reply, hit, count, ticking) {
   const cards = h("div.siblings");
   const label = `${counted(count, "more slide")} of this ${field === "patient" ? "patient" : "case"}`;
   async function flip() {
-    control.ariaExpanded = !cards.firstChild;
+    control.ariaExpanded = false;
     if (cards.firstChild) return fill(cards);
     const only = { group: "slide", k: 100, filters: { ...options.filters, [field]: [slide[field]] } };
     const { hits } = await query.search({ ...options, method: query.byPatches ? null : reply.method, ...only });
     const others = hits.filter((other) => other.slide.id !== slide.id && sameGroup(slide, other.slide));
     const card = (other) => hitCard(query, reply, { ...other, per_magnification: {} }, null, ticking);
     fill(cards, others.length ? others.map(card) : h("p.muted.small", "The others are left out of this search."));
+    control.ariaExpanded = true;
   }
   const control = button(label, flip, ".link.unfold", { "aria-expanded": false });
   return [control, cards];

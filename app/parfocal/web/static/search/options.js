@@ -2,13 +2,12 @@
 
 import { api } from "../lib/api.js";
 import { fill, h } from "../lib/dom.js";
-import { number, words } from "../lib/format.js";
+import { counted, METHODS, number, words } from "../lib/format.js";
 import { chip, failure, loading, menu, select, toggle } from "../lib/parts.js";
 import { boxText, navigate, params, parseBox } from "../lib/url.js";
 
 const FIELDS = ["site", "diagnosis", "stain", "preparation"];
 const LIKE_THE_QUERY = ["stain", "preparation"];
-const METHODS = { single: "Overall appearance", multi: "Patch by patch", learned: "Learned from diagnoses" };
 const EXCLUSIONS = { patient: "This patient", institution: "Institution", slide: "This slide" };
 
 /** Until the address says otherwise, with `any`, a slide is compared with those stained and prepared like it. */
@@ -83,7 +82,7 @@ export function controls(query, options, reply, advice) {
   const chips = Object.entries(options.filters).flatMap(([field, values]) =>
     values.map((value) => chip(value || `No ${field}`, without(field, value))),
   );
-  const refinement = `Like ${options.like.length} ticked ${options.like.length > 1 ? "hits" : "hit"}`;
+  const refinement = `Like ${counted(options.like.length, "ticked hit")}`;
   return [
     h(
       "div.options",

@@ -1,10 +1,11 @@
 // The search beside a slide or a picture: its options, votes and hits.
 
-import { api, download, isPassing, latest } from "../lib/api.js";
+import { api, download, isPassing } from "../lib/api.js";
 import { fill, h } from "../lib/dom.js";
-import { counted } from "../lib/format.js";
-import { button, empty, failure, loading } from "../lib/parts.js";
+import { counted, took } from "../lib/format.js";
+import { button, empty, failure, loading, notice } from "../lib/parts.js";
 import { navigate, params } from "../lib/url.js";
+import { latest } from "../lib/waiting.js";
 import { hitList } from "./hits.js";
 import { clearFilters, controls, exampleText, readOptions } from "./options.js";
 import { remarks, votes } from "./votes.js";
@@ -21,6 +22,15 @@ function noHits(options) {
     isFiltered && button("Remove the filters", clearFilters),
     excludes && button("Include this patient", () => navigate({ exclude: "slide" })),
   );
+}
+
+/** Says, once it is known, that the archive is still filling. The hits stand without it. */
+function backlog() {
+  const node = h("div.stack");
+  const show = ({ slides_left: left }) =>
+    fill(node, left > 0 && notice(`${counted(left, "slide")} still to be indexed, so the hits may change.`, "info"));
+  api("/jobs/summary").then(show, () => {});
+  return node;
 }
 
 /** Tracks the hits that are ticked, and offers in `bar` to search with them. */
@@ -48,13 +58,13 @@ function ticking(bar) {
 
 export class SearchPanel {
   heading = h("div.stack");
-  extra = h("div.extra");
+  extra = h("div.stack");
   reply = null;
   #controls = h("div.stack");
   #results = h("div.stack.results");
   #bar = h("div.spread.refine");
   #next = latest();
-  #advice = api("/evaluations/advice");
+  #advice = null;
   #asked = null;
   node = h(
     "aside.panel",
@@ -67,6 +77,7 @@ export class SearchPanel {
   show(...content) {
     this.#next();
     this.#asked = this.reply = null;
+    this.#results.ariaBusy = null;
     fill(this.#results, content);
     fill(this.#controls);
     fill(this.#bar);
@@ -77,7 +88,11 @@ export class SearchPanel {
     const options = readOptions(query);
     if (this.#asked === (this.#asked = JSON.stringify([identity, options]))) return;
     const signal = this.#next();
-    const drawControls = async (reply) => fill(this.#controls, controls(query, options, reply, await this.#advice));
+    const drawControls = async (reply) => {
+      this.#advice ??= await api("/evaluations/advice", { signal });
+      signal.throwIfAborted();
+      fill(this.#controls, controls(query, options, reply, this.#advice));
+    };
     const previous = this.reply;
     const wait = query.byPatches ? "Reading the patches… The first search also starts the encoder." : "Searching…";
     const slow = setTimeout(() => signal.aborted || fill(this.#results, loading(wait)), previous ? 400 : 0);
@@ -110,20 +125,20 @@ export class SearchPanel {
   }
 
   #found(query, options, reply) {
-    if (!reply.hits.length) return [remarks(reply), noHits(options)];
+    if (!reply.hits.length) return [remarks(reply), backlog(), noHits(options)];
     const hasMore = reply.hits.length === options.k && options.k < MOST_HITS;
     return [
       votes(reply),
       remarks(reply),
+      backlog(),
       hitList(query, options, reply, ticking(this.#bar)),
       h(
         "div.spread",
-        h(
-          "span.muted.small",
-          { role: "status" },
-          `${counted(reply.hits.length, "hit")} in ${Math.ceil(reply.took_ms)} ms`,
-        ),
-        hasMore && button("Show more", () => navigate({ k: Math.min(options.k + 10, MOST_HITS) })),
+        h("span.muted.small", { role: "status" }, `${counted(reply.hits.length, "hit")} in ${took(reply.took_ms)}`),
+        hasMore &&
+          button("Show more", () => navigate({ k: Math.min(options.k + 10, MOST_HITS) }), "", {
+            dataset: { key: "more" },
+          }),
       ),
     ];
   }

@@ -7,10 +7,10 @@ import { readOptions } from "./options.js";
 import { slideQuery } from "./queries.js";
 import { remarks, votes } from "./votes.js";
 
-export async function similarSlides(slide, changes = {}) {
+export async function similarSlides(slide, signal) {
   const query = slideQuery(slide);
-  const options = { ...readOptions(query), ...changes };
-  const reply = await query.search(options);
+  const options = readOptions(query);
+  const reply = await query.search(options, signal);
   if (!reply.hits.length) return empty("No similar slides", "No other patient has a slide stained and prepared alike.");
   return h("div.stack", votes(reply), remarks(reply), hitList(query, options, reply));
 }

@@ -2,7 +2,7 @@
 
 import { archive } from "../lib/api.js";
 import { h } from "../lib/dom.js";
-import { percent, words } from "../lib/format.js";
+import { counted, percent, powers, words } from "../lib/format.js";
 import { notice } from "../lib/parts.js";
 
 const COLOURS = 5;
@@ -18,26 +18,29 @@ export function votes(reply) {
   if (!reply.votes.length) return h("p.muted", "None of these slides has a final diagnosis, so there are no votes.");
   // Patch by patch, a patient votes at each magnification.
   const noun = reply.method === "multi" && reply.magnifications.length > 1 ? "vote" : "patient";
-  const tally = (count) => `${count} of ${reply.voters} ${noun}${reply.voters > 1 ? "s" : ""}`;
+  const tally = (count) => `${count} of ${counted(reply.voters, noun)}`;
   const share = ({ diagnosis, count }) =>
     h(`span${voteColour(reply, diagnosis)}`, { title: `${diagnosis}: ${tally(count)}`, style: { flexGrow: count } });
-  const line = (colour, text, count) =>
-    h("li", h(`span.dot${colour}`), h("span.clip.grow", { title: text }, text), h("span.number", tally(count)));
+  const line = (colour, text, count, leads) =>
+    h(
+      leads ? "li.leading" : "li",
+      h(`span.dot${colour}`),
+      h("span.clip.grow", { title: text }, text),
+      h("span.number", tally(count)),
+    );
+  const [first, ...others] = reply.votes;
+  const isTied = others.some(({ count }) => count === first.count);
+  const listed = reply.votes
+    .slice(0, LISTED)
+    .map((vote) => line(voteColour(reply, vote.diagnosis), vote.diagnosis, vote.count, vote === first && !isTied));
   const rest = reply.votes.slice(LISTED);
-  const others = rest.length > 1 ? `${rest.length} other diagnoses` : rest[0]?.diagnosis;
+  const restText = rest.length > 1 ? `${rest.length} other diagnoses` : rest[0]?.diagnosis;
+  const restCount = rest.reduce((sum, { count }) => sum + count, 0);
   return h(
     "div.votes",
+    h("h3", isTied ? "Diagnoses of the hits: a tie" : "Diagnoses of the hits"),
     h("div.vote-bar", { "aria-hidden": true }, reply.votes.map(share)),
-    h(
-      "ul",
-      reply.votes.slice(0, LISTED).map(({ diagnosis, count }) => line(voteColour(reply, diagnosis), diagnosis, count)),
-      others &&
-        line(
-          `.vote-${LISTED}`,
-          others,
-          rest.reduce((sum, { count }) => sum + count, 0),
-        ),
-    ),
+    h("ul", listed, restText && line(`.vote-${LISTED}`, restText, restCount)),
     reply.agreement && h("p.muted.small", reply.agreement.sentence),
   );
 }
@@ -54,7 +57,7 @@ export function remarks(reply) {
     if (code === "sampled_patches") return h("p.muted.small", text, coverageText(reply.magnifications));
     return notice(text, code === "nothing_close" ? "warning" : "info");
   };
-  const chosen = reply.magnifications.map((each) => `${each}×`).join(" + ");
+  const chosen = powers(reply.magnifications);
   const weights = Object.entries(reply.vote_weights ?? {}).map(([each, weight]) => `${each}× ${+weight.toFixed(2)}`);
   return [
     reply.warnings.map(warning),

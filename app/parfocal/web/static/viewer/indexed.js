@@ -39,7 +39,7 @@ export function addIndexLayers(viewer) {
   const { slide } = viewer;
   const magnifications = Object.keys(slide.patches);
   const add = (label, load) =>
-    viewer.addLayer(label, { shown: false, load: () => load().catch((error) => toast(error.message)) });
+    viewer.layers.add(label, { shown: false, load: () => load().catch((error) => toast(error.message)) });
   const marks = () => Promise.all(magnifications.map((each) => squares(slide, each, true)));
   add([h("span.swatch.tissue"), "Tissue mask"], () => tissue(slide));
   for (const each of magnifications) {

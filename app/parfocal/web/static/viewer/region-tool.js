@@ -14,7 +14,7 @@ function between(first, second) {
 
 export function addRegionTool(viewer, drawn) {
   const { dragon } = viewer;
-  const draft = viewer.addLayer();
+  const draft = viewer.layers.add();
   const hint = h(
     "div.stage-note",
     { hidden: true },

@@ -1,11 +1,12 @@
 // A slide under the microscope: OpenSeadragon, measured in level-0 pixels and objective magnifications.
 
 import { apiUrl, request } from "../lib/api.js";
-import { fill, h, icon, script } from "../lib/dom.js";
+import { fill, h, load } from "../lib/dom.js";
 import { length } from "../lib/format.js";
-import { menu, notice, toggle } from "../lib/parts.js";
+import { notice, toggle } from "../lib/parts.js";
+import { Layers } from "./layers.js";
 
-export const OBJECTIVES = [2.5, 5, 10, 20, 40];
+const OBJECTIVES = [2.5, 5, 10, 20, 40];
 const MPP_AT_1X = 10;
 const SCALE_BAR_PX = 140;
 
@@ -26,7 +27,7 @@ async function tileSource(slide) {
 
 /** `stage` must be in the document. */
 export async function openViewer(stage, slide) {
-  library ??= script("/static/vendor/openseadragon/openseadragon.min.js");
+  library ??= load("/static/vendor/openseadragon/openseadragon.min.js");
   const [source] = await Promise.all([tileSource(slide), library]);
   const viewer = new Viewer(stage, slide, source);
   await new Promise((opened) => viewer.dragon.addOnceHandler("open", opened));
@@ -35,23 +36,17 @@ export async function openViewer(stage, slide) {
 }
 
 class Viewer {
-  #layers = new Map();
-  #listed = h("g");
-  #choices = h("div");
+  layers = new Layers();
 
   constructor(stage, slide, source) {
     this.slide = slide;
-    this.drawing = h("g", this.#listed);
-    this.overlays = menu([icon("layers"), "Overlays"], this.#choices);
-    this.overlays.hidden = true;
-    this.tools = h("div.row");
+    this.tools = h("div.row", this.layers.menu);
     this.objectives = OBJECTIVES.map((power) => toggle(`${power}×`, false, () => this.zoomTo(power)));
     this.scaleBar = h("div.scale-bar");
     this.fault = h("div.stage-note");
     const fit = h("button", { type: "button", onclick: () => this.fit() }, "Fit");
     const [surface, overview] = [h("div.surface"), h("div.overview-map")];
     const toolbar = h("div.toolbar", h("div.segments", fit, this.objectives), this.tools);
-    this.tools.append(this.overlays);
     fill(stage, surface, toolbar, h("div.overview", overview), this.scaleBar, this.fault);
 
     this.dragon = OpenSeadragon({
@@ -74,7 +69,7 @@ class Viewer {
       tileRetryMax: 1,
       gestureSettingsMouse: { clickToZoom: false, dblClickToZoom: true },
     });
-    this.dragon.canvas.append(h("svg.drawing", this.drawing));
+    this.dragon.canvas.append(h("svg.drawing", this.layers.drawing));
     this.dragon.canvas.setAttribute("aria-label", `${slide.name}. Arrow keys pan; plus and minus zoom.`);
     this.dragon.addHandler("viewport-change", () => this.#redraw());
     this.dragon.addHandler("after-resize", () => this.#redraw());
@@ -83,7 +78,7 @@ class Viewer {
       event.preventDefaultAction = /^[a-z0]$/i.test(event.originalEvent.key);
     });
     this.dragon.addHandler("tile-load-failed", () => {
-      fill(this.fault, notice("Part of the slide could not be read. Check its file's share, then reload.", "error"));
+      fill(this.fault, notice("Part of the slide did not load. Reload, or check the share that holds it.", "error"));
     });
   }
 
@@ -136,39 +131,6 @@ class Viewer {
     });
   }
 
-  /** SVG in level-0 pixels. With a label, it is listed under Overlays. `load` supplies it when it is first shown. */
-  addLayer(label, { shown = true, load } = {}) {
-    const group = h("g");
-    const box = h("input", { type: "checkbox", onchange: () => layer.show(box.checked) });
-    const layer = {
-      isShown: () => box.checked,
-      set: (...nodes) => fill(group, nodes),
-      show: async (visible) => {
-        box.checked = visible;
-        group.style.display = visible ? "" : "none";
-        if (visible && load && !group.firstChild) layer.set(await load());
-      },
-    };
-    if (label) {
-      this.#choices.append(h("label.choice", box, label));
-      this.#layers.set(layer, shown || Boolean(load));
-      this.overlays.hidden = false;
-    }
-    (label ? this.#listed : this.drawing).append(group);
-    layer.show(shown);
-    return layer;
-  }
-
-  /** Hides the overlays, or brings back those that were last shown. */
-  toggleOverlays() {
-    const layers = [...this.#layers.keys()];
-    const anyShown = layers.some((layer) => layer.isShown());
-    for (const layer of layers) {
-      if (anyShown) this.#layers.set(layer, layer.isShown());
-      layer.show(!anyShown && this.#layers.get(layer));
-    }
-  }
-
   #magnificationAtUnitZoom() {
     return (this.dragon.viewport.getContainerSize().x / this.slide.width) * (MPP_AT_1X / this.slide.mpp);
   }
@@ -178,7 +140,7 @@ class Viewer {
     const size = this.dragon.viewport.getContainerSize();
     const screenMpp = MPP_AT_1X / magnification;
     const scale = this.slide.mpp / screenMpp;
-    this.drawing.setAttribute(
+    this.layers.drawing.setAttribute(
       "transform",
       `translate(${size.x / 2 - x * scale} ${size.y / 2 - y * scale}) scale(${scale})`,
     );
@@ -204,5 +166,5 @@ export function parseView(text) {
 /** The keys that every viewer answers to. `current` gives the viewer that they act on. */
 export function viewerKeys(current) {
   const objectives = OBJECTIVES.map((power, place) => [place + 1, () => current().zoomTo(power)]);
-  return { ...Object.fromEntries(objectives), 0: () => current().fit(), a: () => current().toggleOverlays() };
+  return { ...Object.fromEntries(objectives), 0: () => current().fit(), a: () => current().layers.toggle() };
 }

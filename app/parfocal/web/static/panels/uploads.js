@@ -1,13 +1,13 @@
 // Resumable uploads, each followed until its slide can be searched.
 
-import { api, apiUrl, csrfHeader, isPassing, poll, request } from "./api.js";
-import { fill, h, icon, script } from "./dom.js";
-import { percent } from "./format.js";
-import { button, progress } from "./parts.js";
+import { api, apiUrl, csrfHeader, isPassing, request } from "../lib/api.js";
+import { fill, h, icon, load } from "../lib/dom.js";
+import { percent } from "../lib/format.js";
+import { button, progress, prose } from "../lib/parts.js";
+import { followJob } from "../lib/waiting.js";
 
 const CHUNK_BYTES = 64 * 2 ** 20; // Proxies often refuse larger bodies.
 
-let library;
 let queue = Promise.resolve();
 let unsent = 0;
 
@@ -23,7 +23,7 @@ function explained({ originalResponse: response }) {
 
 /** Resolves with the finished upload's slide and job. */
 async function send(file, signal, onProgress) {
-  await (library ??= script("/static/vendor/tus-js-client/tus.min.js"));
+  if (!globalThis.tus) await load("/static/vendor/tus-js-client/tus.min.js");
   signal.throwIfAborted();
   const url = await new Promise((resolve, reject) => {
     const upload = new tus.Upload(file, {
@@ -57,20 +57,29 @@ export function uploadRow(file, changed) {
 
   async function follow({ slide, job }) {
     changed();
-    await poll(async () => {
-      job = await api(`/jobs/${job.id}`);
-      show(job.status === "queued" ? "Waiting to be indexed" : `Indexing, ${percent(job.progress)}`, job.progress);
-      return ["queued", "running"].includes(job.status);
-    }, 700);
-    slide = await api(`/slides/${slide.id}`);
-    fill(state, slide.error ? h("span.bad", slide.error.message) : h("span.good", "Ready to search"));
-    fill(actions, h("a.button", { href: `/slides/${slide.id}` }, slide.error ? "Fix" : "Open"));
+    const link = (text) => h("a.button", { href: `/slides/${slide.id}` }, text);
+    try {
+      await followJob(job, ({ status, progress: share }) =>
+        show(status === "queued" ? "Waiting to be indexed" : `Indexing, ${percent(share)}`, share),
+      );
+      const { error } = await api(`/slides/${slide.id}`);
+      if (error) throw error;
+      fill(state, h("span.good", "Ready to search"));
+      fill(actions, link("Open"));
+    } catch (error) {
+      refuse(error, link("Fix"));
+    }
     changed();
   }
 
-  function failed(error) {
-    fill(state, h("span.bad", error.message));
-    fill(actions, isPassing(error) && button("Retry", start));
+  function refuse(error, remedy) {
+    fill(state, h("span.bad", prose(error.message)));
+    fill(actions, remedy);
+  }
+
+  function unsendable(error) {
+    const search = file.type.startsWith("image/") && h("a.button", { href: "/image" }, "Search by a picture");
+    refuse(error, isPassing(error) ? button("Retry", start) : search);
   }
 
   function start() {
@@ -81,7 +90,7 @@ export function uploadRow(file, changed) {
       send(file, controller.signal, (share) => show(`Uploading, ${percent(share)}`, share)),
     );
     queue = sent.catch(() => {}).then(() => (unsent -= 1));
-    sent.then(follow).catch(failed);
+    sent.then(follow, unsendable);
   }
 
   start();

@@ -1,23 +1,30 @@
 // What a person can do about a slide that was not indexed, offered where its fault is shown.
 
-import { api, may } from "./api.js";
-import { h } from "./dom.js";
-import { button, toast } from "./parts.js";
+import { api, may } from "../lib/api.js";
+import { h } from "../lib/dom.js";
+import { button, toast } from "../lib/parts.js";
 
 const SCALE_FAULTS = ["unknown_scale", "too_coarse", "no_tissue"];
 
+/** A field for a number, which may have a decimal comma. `scaleOf` reads it. */
+export const SCALE_INPUT = {
+  inputmode: "decimal",
+  pattern: "\\s*[0-9]*[.,]?[0-9]+\\s*",
+  title: "A number: about 0.25 for a 40× scan and 0.5 for 20×",
+};
+
+export const scaleOf = (input) => (input.value ? Number(input.value.replace(",", ".")) : null);
+
 function scaleForm(slide, done) {
   const input = h("input.short", {
+    ...SCALE_INPUT,
     required: true,
-    inputmode: "decimal",
-    pattern: "\\s*[0-9]*[.,]?[0-9]+\\s*",
     placeholder: slide.mpp ?? "0.25",
-    title: "A number: about 0.25 for a 40× scan and 0.5 for 20×",
     "aria-label": `Micrometres per pixel of ${slide.name}`,
   });
   async function onsubmit(event) {
     event.preventDefault();
-    const json = { mpp: Number(input.value.replace(",", ".")) };
+    const json = { mpp: scaleOf(input) };
     await api(`/slides/${slide.id}`, { method: "PATCH", json }).then(done, (error) => toast(error.message));
   }
   return h("form.row", { onsubmit }, input, h("span.muted", "µm/px"), h("button.primary", "Set scale"));
