@@ -325,7 +325,7 @@ def test_a_dropped_sheet_is_previewed_before_it_is_applied_and_a_folder_is_expla
     expect(page.locator(".toast")).to_contain_text("A folder cannot be dropped")
     drop(tmp_path / "cases.csv")
     expect(page.locator("dialog td")).to_have_text(["special.svs", "Institution", "", MARKUP])
-    expect(page.locator("dialog")).to_contain_text("1 row (3): no such slide yet")
+    expect(page.locator("dialog")).to_contain_text("Row 3: no such slide yet")
     assert institution() is None
     press(page, "Apply")
     expect(page.get_by_text("1 slide changed")).to_be_visible()

@@ -3,6 +3,8 @@
 import { h } from "./dom.js";
 import { toast } from "./parts.js";
 
+export const PICTURE_TYPES = ["image/png", "image/jpeg"];
+
 export function fileButton(label, classes, attributes, receive) {
   function onchange() {
     receive([...input.files]);

@@ -1,6 +1,6 @@
 import { archive } from "../lib/api.js";
 import { fill, h, icon, setTitle } from "../lib/dom.js";
-import { fileButton, onDrop } from "../lib/files.js";
+import { fileButton, onDrop, PICTURE_TYPES } from "../lib/files.js";
 import { length } from "../lib/format.js";
 import { empty, menu, toArchive, toast, toggle } from "../lib/parts.js";
 import { navigate, onNavigation, params, remember } from "../lib/url.js";
@@ -8,7 +8,6 @@ import { SearchPanel } from "../search/panel.js";
 import { imageQuery } from "../search/queries.js";
 
 const OBJECTIVES = [4, 5, 10, 20, 40];
-const TYPES = ["image/png", "image/jpeg"];
 const MOST_HISTORY_BYTES = 12 * 2 ** 20; // Firefox refuses much more.
 
 const files = new Map();
@@ -40,11 +39,12 @@ export default async function (main) {
     return fill(main, empty("Images cannot be searched here", reason, toArchive()));
   }
   const [bar, stage, panel] = [h("div.slide-bar"), h("div.stage.picture-stage"), new SearchPanel()];
-  const choose = (label, classes) => fileButton(label, classes, { accept: TYPES.join() }, take);
+  const choose = (label, classes) => fileButton(label, classes, { accept: PICTURE_TYPES.join() }, take);
 
   // The picture stays in this tab's history, so that Back from a hit finds it again. The server keeps nothing.
   async function take([file]) {
-    if (!TYPES.includes(file?.type)) return toast("Use a PNG or JPEG here. Whole slides are uploaded in the archive.");
+    if (!PICTURE_TYPES.includes(file?.type))
+      return toast("Use a PNG or JPEG here. Whole slides are uploaded in the archive.");
     const [id, bytes] = [Date.now(), file.size <= MOST_HISTORY_BYTES && (await file.arrayBuffer())];
     files.set(id, file);
     history.pushState({ id, bytes }, "");

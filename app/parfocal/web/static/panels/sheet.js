@@ -29,8 +29,9 @@ function preview(report) {
   const changes = report.examples.map((each) => [each.slide, words(each.field), each.old, each.new]);
   function outcome([kind, text]) {
     const rows = report[kind];
-    const listed = [...rows.slice(0, SHOWN_ROWS), ...(rows.length > SHOWN_ROWS ? ["…"] : [])].join(", ");
-    return rows.length > 0 && notice(`${counted(rows.length, "row")} (${listed}): ${text}.`);
+    const listed =
+      rows.slice(0, SHOWN_ROWS).join(", ") + (rows.length > SHOWN_ROWS ? ` and ${rows.length - SHOWN_ROWS} more` : "");
+    return rows.length > 0 && notice(`${rows.length > 1 ? "Rows" : "Row"} ${listed}: ${text}.`);
   }
   return [
     h("p", `Takes ${columns.join(", ")}.`),

@@ -2,6 +2,7 @@
 
 import { api, apiUrl, csrfHeader, isPassing, request } from "../lib/api.js";
 import { fill, h, icon, load } from "../lib/dom.js";
+import { PICTURE_TYPES } from "../lib/files.js";
 import { percent } from "../lib/format.js";
 import { button, progress, prose } from "../lib/parts.js";
 import { followJob } from "../lib/waiting.js";
@@ -78,7 +79,7 @@ export function uploadRow(file, changed) {
   }
 
   function unsendable(error) {
-    const search = file.type.startsWith("image/") && h("a.button", { href: "/image" }, "Search by a picture");
+    const search = PICTURE_TYPES.includes(file.type) && h("a.button", { href: "/image" }, "Search by a picture");
     refuse(error, isPassing(error) ? button("Retry", start) : search);
   }
 

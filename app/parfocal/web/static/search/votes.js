@@ -29,7 +29,7 @@ export function votes(reply) {
       h("span.number", tally(count)),
     );
   const [first, ...others] = reply.votes;
-  const isTied = others.some(({ count }) => count === first.count);
+  const isTied = !Object.keys(reply.vote_weights ?? {}).length && others.some(({ count }) => count === first.count);
   const listed = reply.votes
     .slice(0, LISTED)
     .map((vote) => line(voteColour(reply, vote.diagnosis), vote.diagnosis, vote.count, vote === first && !isTied));

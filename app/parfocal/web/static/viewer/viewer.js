@@ -71,6 +71,8 @@ class Viewer {
     });
     this.dragon.canvas.append(h("svg.drawing", this.layers.drawing));
     this.dragon.canvas.setAttribute("aria-label", `${slide.name}. Arrow keys pan; plus and minus zoom.`);
+    // It takes the focus by script, which would bring the keyboard's focus ring to a mere click.
+    surface.addEventListener("pointerdown", () => this.dragon.canvas.focus({ focusVisible: false }), { capture: true });
     this.dragon.addHandler("viewport-change", () => this.#redraw());
     this.dragon.addHandler("after-resize", () => this.#redraw());
     // Its own letter keys would rotate and flip the slide.
