@@ -56,6 +56,7 @@ def test_each_refusal_says_what_to_send(client):
         (client.get("/slides?cursor=null"), "`next_cursor` of the page before"),
         (client.get("http://testserver/slides"), "under /api/v1"),
         (client.put("/slides/a"), "takes DELETE, GET, PATCH, and not PUT"),
+        (client.put("/cases/", json=TIME), "Nothing has this path"),
         (case(diagnosis="Oncocytoma"), "body: a diagnosis needs its status"),
         (case(updated_at="20260314101500"), "with its UTC offset, as"),
         (case(updated_at="2026-03-14T10:15:00"), "with its UTC offset, as"),

@@ -44,6 +44,7 @@ def create_app(archive: Archive) -> FastAPI:
         version=version("parfocal"),
         docs_url=None,  # FastAPI's own page loads its scripts from the internet.
         redoc_url=None,
+        redirect_slashes=False,
         generate_unique_id_function=lambda route: route.name,
     )
     app.state.archive = archive

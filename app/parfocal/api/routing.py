@@ -12,13 +12,14 @@ API_PREFIX = "/api/v1"
 
 
 class IgnoreTrailingSlash:
-    """Many clients take a redirect for success, and a case's accession would otherwise end in the slash."""
+    """In place of a redirect, which many clients take for success. A case's accession would also end in the slash."""
 
     def __init__(self, app: ASGIApp) -> None:
         self._app = app
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        if scope["type"] == "http" and scope["path"].startswith(API_PREFIX) and scope["raw_path"].endswith(b"/"):
+        # The raw path tells a slash from an accession's own, which is percent-encoded.
+        if scope.get("raw_path", b"").endswith(b"/") and scope["path"] != "/":
             scope["path"], scope["raw_path"] = scope["path"][:-1], scope["raw_path"][:-1]
         await self._app(scope, receive, send)
 
