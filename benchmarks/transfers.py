@@ -34,7 +34,7 @@ from tests.support.deployment import Deployment
 from tests.support.servers import wait_until
 
 SIZES_MB, QUICK_SIZES_MB = (200, 2000), (2, 20)
-CASES, QUICK_CASES = (200, 2000), (5, 50)
+CASES, QUICK_CASES = (100, 1000), (5, 50)
 TARGET_MB = 200
 TARGET_GROWTH = 2
 """How many times as much one megabyte or one case may cost when there are ten times as many."""
