@@ -35,7 +35,7 @@ def test_an_admin_evaluates_from_the_page_and_opens_the_report(open_archive):
         expect(page.get_by_text("Waiting for a worker")).to_be_visible()
         run_jobs(archive)
         expect(page.get_by_text("120 slides of 120 patients")).to_be_visible()
-        expect(page.get_by_text("% of slides got their own diagnosis by Single")).to_be_visible()
+        expect(page.get_by_text("% of 120 slides got their own diagnosis by Single")).to_be_visible()
         expect(page.get_by_role("cell", name="<i>D0", exact=True)).to_be_visible()
 
         with page.expect_popup() as opened:

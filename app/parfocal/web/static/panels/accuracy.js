@@ -7,6 +7,8 @@ import { prose, table } from "../lib/parts.js";
 const share = (value) => `${(100 * value).toFixed(1)}%`;
 const runName = (run) => `${words(run.method)} ${powers(run.magnifications)}`;
 const mainRun = ({ method, runs }) => runs.findLast((each) => each.method === method);
+/** A run leaves out the slides that lack one of its magnifications. */
+const scored = (run) => Object.values(run.diagnosis.plurality.classes).reduce((sum, each) => sum + each.slides, 0);
 const card = (title, text, ...content) => h("section.card.stack.accuracy", h("h2", title), h("p.muted", text), content);
 
 /** Reports name a method by its code, and a slide's page by what it does. */
@@ -33,6 +35,7 @@ function overview(evaluation) {
     const { plurality, strict, hit_rates } = run.diagnosis;
     return [
       runName(run),
+      number(scored(run)),
       withInterval(plurality.accuracy, plurality.intervals.accuracy),
       share(strict.accuracy),
       plurality.macro_f1.toFixed(3),
@@ -48,10 +51,19 @@ function overview(evaluation) {
     h(
       "p",
       h("strong", share(main.diagnosis.plurality.accuracy)),
-      ` of slides got their own diagnosis by ${runName(main)}.`,
+      ` of ${counted(scored(main), "slide")} got their own diagnosis by ${runName(main)}.`,
     ),
     table(
-      ["Method", "Right diagnosis", "With a strict majority", "Macro F1", "MCC", "In the top 5", "Right site"],
+      [
+        "Method",
+        "Slides",
+        "Right diagnosis",
+        "With a strict majority",
+        "Macro F1",
+        "MCC",
+        "In the top 5",
+        "Right site",
+      ],
       rows,
     ),
     notes.map((note) => h("p.muted.small", prose(note))),
