@@ -342,8 +342,9 @@ def test_pages_say_when_the_server_is_away_and_recover(site, page):
 
     page.goto("/jobs")
     expect(page.get_by_text("Nothing is waiting")).to_be_visible()
-    page.route("**/jobs/summary", lambda route: route.abort(), times=1)
+    page.route("**/jobs/summary", lambda route: route.abort())
     expect(page.locator(".stalled")).to_be_visible()
+    page.unroute("**/jobs/summary")
     expect(page.locator(".stalled")).to_be_hidden()
 
 

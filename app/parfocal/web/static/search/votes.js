@@ -53,6 +53,7 @@ function coverageText(magnifications) {
 
 export function remarks(reply) {
   const warning = (code) => {
+    if (code === "nothing_to_compare") return null; // The panel says so itself.
     const text = archive.warnings[code] ?? words(code);
     if (code === "sampled_patches") return h("p.muted.small", text, coverageText(reply.magnifications));
     return notice(text, code === "nothing_close" ? "warning" : "info");
