@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from parfocal.archive.bags import Bag
-from parfocal_models.classifiers import mil
+from parfocal_models.classifiers import barcode, mil
 from parfocal_models.classifiers.bags import containing_tiles
 from parfocal_models.classifiers.classifier import Classifier, calibrated, calibration_error, fit_temperature
 from parfocal_models.classifiers.method import TrainingSet
@@ -119,3 +119,12 @@ def test_an_interrupted_fit_ends_with_the_very_same_weights(tmp_path):
     arrays = mil.fit(training, candidate, Run(tmp_path / "broken", report=resumed.append))
     assert resumed[0] > 0.5
     np.testing.assert_equal(arrays, mil.fit(training, candidate, Run(tmp_path / "whole")))
+
+
+def test_the_barcode_learns_many_small_classes(tmp_path):
+    random, classes = np.random.default_rng(0), 100
+    centres, targets = 4 * random.normal(size=(classes, 8)), np.tile(np.arange(classes), 4)
+    slides = [{20: Bag((centres[each] + random.normal(size=(8, 8)) / 4).astype(np.float16))} for each in targets]
+    known = TrainingSet(slides[classes:], targets[classes:], np.ones(classes, np.float32), [20])
+    model = barcode.Model(barcode.fit(known, barcode.CANDIDATES[0], Run(tmp_path)), [20])
+    assert (model.logits(slides[:classes]).argmax(1) == targets[:classes]).mean() > 0.8

@@ -46,7 +46,8 @@ def fit(training: TrainingSet, candidate: Candidate, run: Run) -> Arrays:
         "eta": 0.15,
         "subsample": 0.7,
         "colsample_bytree": 0.3,
-        "min_child_weight": 0.3,
+        # At first a slide weighs 2 / classes, so a fixed floor would keep a small class among many from any leaf.
+        "min_child_weight": min(0.3, 2 / training.class_count),
         "max_bin": 32,
         "seed": run.seed,
     }
