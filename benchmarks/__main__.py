@@ -14,6 +14,7 @@ BENCHMARKS = (
     "regions",
     "accuracy",
     "classifiers",
+    "training",
     "bulk",
     "workers",
     "transfers",

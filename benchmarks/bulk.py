@@ -48,7 +48,7 @@ def empty_archive(database: str) -> Iterator[Archive]:
             yield archive
 
 
-def measure(database: str, inputs: Path, files: int, all_match: bool) -> Iterator[list[object]]:
+def measure(database: str, inputs: Path, files: int) -> Iterator[list[object]]:
     def timed(task: str, target_seconds: int, work: Callable[[], int], expected: int = files) -> list[object]:
         started, started_cpu = time.perf_counter(), time.process_time()
         handled = work()
@@ -69,18 +69,16 @@ def measure(database: str, inputs: Path, files: int, all_match: bool) -> Iterato
     with empty_archive(database) as archive:
         yield timed(f"Register {files:,} files", 120, lambda: scan(archive, inputs / "share").counts.new)
         yield timed("Rescan them", 20, lambda: scan(archive, inputs / "share").counts.unchanged)
-        slides = files + (scan(archive, inputs / "second").counts.new if all_match else 0)
+        slides = files + scan(archive, inputs / "second").counts.new
         yield timed(f"Load a sheet of {2 * files:,} rows that changes {slides:,} slides", 60, load, slides)
 
 
 def main() -> None:
-    parser = arguments(__doc__)
-    parser.add_argument("--all-match", action="store_true", help="register a slide for every row, which takes longer")
-    asked = parser.parse_args()
+    asked = arguments(__doc__).parse_args()
     files = 2000 if asked.quick else 100_000
     inputs = cached(f"bulk-{files}", partial(write_inputs, files=files))
     if not asked.prepare:
-        rows = [row for database in ("SQLite", "Postgres") for row in measure(database, inputs, files, asked.all_match)]
+        rows = [row for database in ("SQLite", "Postgres") for row in measure(database, inputs, files)]
         table(
             "Bulk work (Postgres runs with fsync off)",
             ["Database", "Task", "Seconds", "CPU seconds", "Target", ""],

@@ -45,6 +45,10 @@ def write_features(folder: Path, count: int) -> None:
     (folder.parent / f"{folder.name}.csv").write_text("slide,stain\n" + "".join(f"s{n},H&E\n" for n in range(count)))
 
 
+def wide_features(count: int) -> Path:
+    return cached(f"wide-features-{count}", lambda folder: write_features(folder, count))
+
+
 def write_slides(folder: Path, side_px: int) -> None:
     field = real_field(public_data())
     pixels = np.pad(field, [(0, side_px), (0, side_px), (0, 0)], "symmetric")[:side_px, :side_px].copy()
@@ -122,8 +126,9 @@ def time_slides(timed: Timer, deployment: Deployment, folder: Path) -> None:
         tiles = (f"/slides/{slide}/image_files/13/{number % 3}_{number // 3}.jpeg" for number in range(9))
         timed(f"REST tile, {name}", lambda tiles=tiles: client.get(next(tiles)).raise_for_status(), 9)
 
-    query = {"slide_id": slide, "region": {"x": 1000, "y": 1000, "width": 2000, "height": 2000}}
-    timed("REST region search, asked again", _request(client, "POST", "/search", json=query), 5)
+    # Each region differs by a pixel, or the server would remember its features.
+    regions = ({"slide_id": slide, "region": {"x": x, "y": 1000, "width": 2000, "height": 2000}} for x in range(5))
+    timed("REST region search", lambda: client.post("/search", json=next(regions)).raise_for_status(), 5)
     Image.fromarray(real_field(public_data())[:900, :900]).save(picture := io.BytesIO(), "JPEG")
     form = {"files": {"file": ("field.jpg", picture.getvalue())}, "data": {"magnification": 20}}
     timed("REST image search", _request(client, "POST", "/search/image", **form), 5)
@@ -158,7 +163,7 @@ def main() -> None:
     parser.add_argument("--part", choices=["features", "slides"])
     options = parser.parse_args()
     counts, sides = (SLIDES[:1], SIDES_PX[:1]) if options.quick else (SLIDES, SIDES_PX)
-    features = [cached(f"wide-features-{n}", lambda folder, n=n: write_features(folder, n)) for n in counts]
+    features = [wide_features(count) for count in counts]
     slides = [cached(f"other-formats-{px}", lambda folder, px=px: write_slides(folder, px)) for px in sides]
     if options.prepare:
         return

@@ -21,6 +21,7 @@ from parfocal.slides.synthetic import write_synthetic_slide
 from parfocal_models.encoders import load_encoders
 from parfocal_models.recipes import resolve_recipe
 from tests.support.archives import client_for
+from tests.support.browser import browser_page, serving
 from tests.support.deployment import Deployment, finished_job
 from tests.support.servers import Postgres, wait_until
 
@@ -134,10 +135,12 @@ def browsing_ms(settings: Settings, slides: int) -> list[str]:
     with Archive(settings) as archive:
         fill(archive, slides)
         client = client_for(archive)
-        return [
-            f"{median_ms(lambda path=path: client.get(path).raise_for_status(), 5):.0f} ms"
-            for path in BROWSING.values()
-        ]
+        times_ms = [median_ms(lambda path=path: client.get(path).raise_for_status(), 5) for path in BROWSING.values()]
+        key = client.headers["Authorization"].removeprefix("Bearer ")
+        with serving(archive) as url, browser_page(url, key) as page:
+            shown = "a[href^='/slides/']", "aside.facets input"
+            times_ms.append(median_ms(lambda: (page.goto("/"), [page.wait_for_selector(each) for each in shown]), 5))
+    return [f"{each:.0f} ms" for each in times_ms]
 
 
 def main() -> None:
@@ -151,14 +154,17 @@ def main() -> None:
         table(
             "Region queries with dinov2-small, medians", headings, list(region_rows(slides, Path(folder, "a"), repeats))
         )
-        sqlite = browsing_ms(Settings(home=Path(folder, "b")), rows)
         with Postgres() as server:
-            postgres = browsing_ms(Settings(home=Path(folder, "c"), database_url=server.new_database()), rows)
-        table(
-            f"Browsing {rows:,} slides, medians",
-            ["", "SQLite", "Postgres"],
-            zip(BROWSING, sqlite, postgres, strict=True),
-        )
+            columns = {
+                f"{name}, {slides:,}": browsing_ms(
+                    Settings(home=Path(folder, f"{name}{slides}"), database_url=url), slides
+                )
+                for name in ("SQLite", "Postgres")
+                for slides in (10, rows)
+                for url in [server.new_database() if name == "Postgres" else None]
+            }
+        names = [*BROWSING, "The archive page, with its counts"]
+        table("Browsing, by number of slides, medians", ["", *columns], zip(names, *columns.values(), strict=True))
 
 
 if __name__ == "__main__":

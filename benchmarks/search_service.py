@@ -52,13 +52,26 @@ def latency(name: str, times_s: list[float], most_ms: int) -> Row:
     return name, f"p95 {p95_ms:.1f} ms (median {median_ms:.1f})", f"{most_ms} ms", verdict(p95_ms <= most_ms)
 
 
-def restart(service: Service) -> Row:
+def restart(service: Service, name: str = "Start of `serve` to the first `multi` answer") -> Row:
     started = time.perf_counter()
     service.deployment.serve()
     with service.client() as client:
         hit_ids(client, next(iter(service.queries.values())), "multi")
     seconds = time.perf_counter() - started
-    return "Start of `serve` to the first `multi` answer", f"{seconds:.1f} s", "5 s", verdict(seconds <= 5)
+    return name, f"{seconds:.1f} s", "5 s", verdict(seconds <= 5)
+
+
+def deletion(service: Service) -> Iterator[Row]:
+    """Of a slide that is in the snapshot. The cached archive is one slide smaller after each run."""
+    with service.archive.read() as session:
+        oldest = session.scalar(select(Slide.id).where(Slide.key.not_in(service.queries)).order_by(Slide.key).limit(1))
+    with service.client() as client:
+        started = time.perf_counter()
+        client.delete(f"/slides/{oldest}").raise_for_status()
+        yield "Deleting a slide that is in the snapshot", f"{1000 * (time.perf_counter() - started):.0f} ms", "", ""
+    service.deployment.server.terminate()
+    service.deployment.server.wait()
+    yield restart(service, "The same start, straight after that")
 
 
 def slide_searches(service: Service) -> Iterator[Row]:
@@ -133,7 +146,7 @@ def main() -> None:
             url = archive.settings.database_url
             with Deployment(archive.settings.home, **({"database_url": url} if url else {})) as deployment:
                 service = Service(archive, deployment)
-                rows = [restart(service), *slide_searches(service), region_searches(service)]
+                rows = [restart(service), *deletion(service), *slide_searches(service), region_searches(service)]
                 rows.append(during_changes(service, seconds=2 if options.quick else 15))
             table(f"{slides:,} slides of 64 dimensions on {database}", ["", "Measured", "Target", ""], rows)
 
