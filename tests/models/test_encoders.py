@@ -167,6 +167,15 @@ def test_streams_share_the_cores_and_leave_other_threads_all_of_them(cores, expe
         torch.set_num_threads(before)
 
 
+def test_embedding_can_pause_between_blocks_and_only_when_asked():
+    encoder, pauses = load_encoders(resolve_recipe("dinov2-small"))[20], []
+    paused = encoder.embed(PIXELS[:1], lambda: pauses.append(None))
+    assert len(pauses) == (13 if encoder.device.type == "cpu" else 1)
+    pauses.clear()
+    assert (encoder.embed(PIXELS[:1]) == paused).all()
+    assert not pauses
+
+
 def test_running_out_of_memory_halves_the_batch(tmp_path, monkeypatch):
     monkeypatch.setattr(cpu, "streams", lambda: cpu.Streams(None, 1))  # As on a GPU.
     encoder = Encoder(load_network(resolve_recipe(str(tiny_model(tmp_path))).encoders[20]), 224)

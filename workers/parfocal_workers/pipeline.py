@@ -18,10 +18,10 @@ from parfocal.slides.patches import read_patches
 from parfocal.slides.plan import Plan, coverage, plan_patches
 from parfocal.slides.reader import Slide, open_slide
 from parfocal.slides.tissue import find_tissue
-from parfocal_models.encoders import load_encoders
+from parfocal_models.encoders import Pause, load_encoders
 from parfocal_models.recipes import Recipe
 from parfocal_models.unet import load_tissue_model
-from parfocal_workers.right_of_way import give_way
+from parfocal_workers.right_of_way import GiveWay
 from parfocal_workers.watchdog import watchdog
 
 _MOST_LOST = 0.1
@@ -58,18 +58,21 @@ def process_slide(
 ) -> Processed:
     load_encoders(recipe)  # A first download may take longer than the watchdog allows.
     segment = load_tissue_model(recipe.tissue_model).segment if recipe.tissue_model else None
-    timed = Stopwatch()
+    timed, give_way = Stopwatch(), GiveWay(settings)
     with watchdog(settings.stall_seconds) as still_alive, open_slide(path, mpp=mpp, fallback_mpp=fallback_mpp) as slide:
 
         def advance(share: float) -> None:
             still_alive()
             report(share)
-            give_way(settings)
+
+        def pause() -> None:
+            if give_way():
+                still_alive()
 
         with timed("mask"):
             tissue = find_tissue(slide, segment, still_alive)
             plan = plan_patches(slide, tissue, recipe.sampling)
-        bags = embed_plan(slide, plan, recipe, advance, timed)
+        bags = embed_plan(slide, plan, recipe, advance, timed, pause)
         lost = _count_lost(plan, bags)
         kept = {magnification: bag.positions for magnification, bag in bags.items() if bag.positions is not None}
         facts = {name: getattr(slide, name) for name in ("mpp", "scale_source", "format", "width", "height")}
@@ -77,7 +80,14 @@ def process_slide(
         return Processed(bags, facts, tissue.thumbnail_jpeg(), tissue.mask_png(), dict(timed.seconds))
 
 
-def embed_plan(slide: Slide, plan: Plan, recipe: Recipe, advance: Callable[[float], None], timed: Stopwatch) -> Bags:
+def embed_plan(
+    slide: Slide,
+    plan: Plan,
+    recipe: Recipe,
+    advance: Callable[[float], None],
+    timed: Stopwatch,
+    pause: Pause | None = None,
+) -> Bags:
     """Patches that cannot be decoded are left out. `read` times only the waiting: reading runs ahead in threads."""
     encoders = load_encoders(recipe)
     at_once = min(each.patches_at_once for each in encoders.values())
@@ -89,7 +99,7 @@ def embed_plan(slide: Slide, plan: Plan, recipe: Recipe, advance: Callable[[floa
         if batch is None:
             break
         with timed("embed"):
-            features = encoders[batch.magnification].embed(batch.pixels)
+            features = encoders[batch.magnification].embed(batch.pixels, pause)
         embedded[batch.magnification].update(zip(map(int, batch.rows), features, strict=True))
         advance(sum(map(len, embedded.values())) / sum(map(len, plan.values())))
     return {

@@ -4,12 +4,13 @@ import fcntl
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from threading import Lock
 from typing import IO
 
 from parfocal.settings import Settings
 
-_LONGEST_PAUSE_SECONDS = 2.0
-"""For each batch, so that a stream of queries slows indexing and never stops it."""
+_LONGEST_PAUSE_SECONDS, _TURN_SECONDS = 2.0, 0.2
+"""After so long a pause bulk work takes a turn, so that a stream of queries slows indexing and never stops it."""
 _POLL_SECONDS = 0.02
 
 
@@ -20,16 +21,31 @@ def right_of_way(settings: Settings) -> Iterator[None]:
         yield
 
 
-def give_way(settings: Settings) -> None:
-    until = time.monotonic() + _LONGEST_PAUSE_SECONDS
-    with _lock_file(settings) as file:
-        while time.monotonic() < until:
+class GiveWay:
+    """Cheap enough to call before each block of a network. Says whether it waited."""
+
+    def __init__(self, settings: Settings) -> None:
+        self._settings, self._turn_ends = settings, 0.0
+        self._asking = Lock()  # Or one thread would take another's test of the file for a query.
+
+    def __call__(self) -> bool:
+        until, waited = time.monotonic() + _LONGEST_PAUSE_SECONDS, False
+        while time.monotonic() > self._turn_ends and self._query_is_running():
+            if time.monotonic() > until:
+                self._turn_ends = time.monotonic() + _TURN_SECONDS
+            else:
+                time.sleep(_POLL_SECONDS)
+            waited = True
+        return waited
+
+    def _query_is_running(self) -> bool:
+        with self._asking, _lock_file(self._settings) as file:
             try:
                 fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                return
             except BlockingIOError:
-                time.sleep(_POLL_SECONDS)
+                return True
+        return False
 
 
-def _lock_file(settings: Settings) -> IO[str]:
-    return (settings.scratch / "query.lock").open("a+")
+def _lock_file(settings: Settings) -> IO[bytes]:
+    return (settings.scratch / "query.lock").open("ab+", buffering=0)

@@ -1,5 +1,5 @@
 """Patches in, features out."""
 
-from parfocal_models.encoders.encoder import Encoder, load_encoders
+from parfocal_models.encoders.encoder import Encoder, Pause, load_encoders
 
-__all__ = ["Encoder", "load_encoders"]
+__all__ = ["Encoder", "Pause", "load_encoders"]

@@ -8,7 +8,7 @@ from functools import cache
 
 import torch
 from safetensors.torch import load_file
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn import functional
 
 from parfocal_models import weights
@@ -31,7 +31,7 @@ class Dinov2Small(Network):
         state = load_file(weights.fetch(spec.source, spec.revision, spec.digest) / weights.WEIGHTS_FILE)
         # These weights were measured to bear bfloat16's 8 bits. Without the hardware it is slower than float32.
         precision = torch.bfloat16 if torch.cpu._is_avx512_bf16_supported() else torch.float32
-        self._layers = [_Layer(_under(f"encoder.layer.{number}.", state), precision) for number in range(_LAYERS)]
+        self._layers = nn.ModuleList(_Layer(_under(f"encoder.layer.{n}.", state), precision) for n in range(_LAYERS))
         self._embeddings, self._norm = _under("embeddings.", state), _under("layernorm.", state)
         self._positions = cache(self._resampled_positions)
 
@@ -52,8 +52,10 @@ class Dinov2Small(Network):
         return torch.cat([first, functional.interpolate(grid, size, mode="bicubic").flatten(2).mT], dim=1)
 
 
-class _Layer:
+class _Layer(nn.Module):
     def __init__(self, state: State, precision: torch.dtype) -> None:
+        super().__init__()
+
         def linear(*factors: tuple[str, Tensor | float]) -> _Linear:
             """The named layers side by side, each with its outputs multiplied by a factor."""
             weight = torch.cat([(state[f"{name}.weight"].T * factor).T for name, factor in factors])
@@ -69,7 +71,7 @@ class _Layer:
         self._widen = linear(("mlp.fc1", 1.0))
         self._narrow = linear(("mlp.fc2", state["layer_scale2.lambda1"]))
 
-    def __call__(self, tokens: Tensor, kept: slice) -> Tensor:
+    def forward(self, tokens: Tensor, kept: slice) -> Tensor:
         heads = self._attend(_normed(tokens, self._norms[0])).view(*tokens.shape[:2], 3, _HEADS, -1)
         query, key, value = heads.permute(2, 0, 3, 1, 4)
         # For a few hundred tokens this is twice as quick as torch's fused attention.

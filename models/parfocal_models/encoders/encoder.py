@@ -1,10 +1,14 @@
 """Runs a network over patches at the batch size and precision that suit the device."""
 
 import threading
+from collections.abc import Callable
+from contextvars import ContextVar
+from functools import partial
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
+from torch import nn
 
 from parfocal_models.devices import best_device, images_on
 from parfocal_models.encoders import cpu, dinov2
@@ -12,11 +16,14 @@ from parfocal_models.encoders.networks import Network, load_network
 from parfocal_models.errors import ModelError
 from parfocal_models.recipes import EncoderSpec, Recipe
 
+Pause = Callable[[], None]
+
 # A CPU is quickest while a batch's activations stay in its cache.
 _BATCH_PIXELS = {"cpu": 4 * 224**2, "cuda": 256 * 224**2}
 
 _loaded: dict[tuple[str, int], "Encoder"] = {}
 _loading = threading.Lock()
+_pause: ContextVar[Pause | None] = ContextVar("pause", default=None)
 
 
 class Encoder:
@@ -28,33 +35,44 @@ class Encoder:
         if self.device.type == "cpu":
             cpu.reuse_freed_memory()
             self._streams = cpu.streams().size
+            for stack in (each for each in network.modules() if isinstance(each, nn.ModuleList | nn.Sequential)):
+                for block in stack:
+                    block.register_forward_pre_hook(_pause_if_asked)
 
     @property
     def patches_at_once(self) -> int:
         """How many keep the device busy."""
         return self._streams * self.batch_size
 
-    def embed(self, pixels: NDArray[np.uint8]) -> NDArray[np.float16]:
-        """Features of one or more RGB patches, given as (n, height, width, 3)."""
+    def embed(self, pixels: NDArray[np.uint8], pause: Pause | None = None) -> NDArray[np.float16]:
+        """Features of one or more RGB patches, given as (n, height, width, 3).
+
+        `pause` is called before each batch and, on a CPU, before each block of the network, by several threads.
+        """
+        embed = partial(self._embed, pause=pause)
         if self.device.type == "cuda":
-            features = self._embed(pixels, torch.float16)
+            features = embed(pixels, torch.float16)
             if not features.isfinite().all():  # Some networks overflow float16 on the way to ordinary features.
-                features = self._embed(pixels)
+                features = embed(pixels)
         elif 1 < self._streams <= len(pixels):
             parts = np.array_split(pixels, max(self._streams, -(-len(pixels) // self.batch_size)))
-            features = torch.cat(list(cpu.streams().threads.map(self._embed, parts)))
+            features = torch.cat(list(cpu.streams().threads.map(embed, parts)))
         else:
-            features = self._embed(pixels)
+            features = embed(pixels)
         if not features.isfinite().all():
             raise ModelError(f"{self.network.spec.source} gives features beyond float16. Check its weights.")
         return features.numpy()
 
     @torch.inference_mode()
-    def _embed(self, pixels: NDArray[np.uint8], precision: torch.dtype = torch.float32) -> torch.Tensor:
+    def _embed(
+        self, pixels: NDArray[np.uint8], precision: torch.dtype = torch.float32, *, pause: Pause | None
+    ) -> torch.Tensor:
         batches, done = [], 0
+        _pause.set(pause)
         # Results stay on the device until the end, so that staging one batch overlaps computing the one before.
         with torch.autocast(self.device.type, precision, enabled=precision != torch.float32):
             while done < len(pixels):
+                _pause_if_asked()
                 try:
                     batches.append(self.network(images_on(self.device, pixels[done : done + self.batch_size])).half())
                     done += len(batches[-1])
@@ -67,6 +85,11 @@ class Encoder:
                         f"{self.network.spec.source} failed on patches of {pixels.shape[1]} px: {error}"
                     ) from error
         return torch.cat(batches).cpu()
+
+
+def _pause_if_asked(*_: object) -> None:
+    if pause := _pause.get():
+        pause()
 
 
 def load_encoders(recipe: Recipe) -> dict[int, Encoder]:
