@@ -118,7 +118,7 @@ def through_loader(path: Path, plan: Plan, encoder: Encoder) -> None:
 
 def through_parfocal(path: Path, plan: Plan, recipe: Recipe) -> None:
     with open_slide(path) as slide:
-        embed_plan(slide, plan, recipe, lambda _: None, Stopwatch())
+        embed_plan(slide, plan, recipe, lambda _: None, Stopwatch(), lambda: None)
 
 
 def random_model(architecture: str) -> str:

@@ -1,6 +1,7 @@
 """Patch features to 128-bit codes, by iterative quantisation (ITQ), ITQ tuned to keep neighbours, or SNRQ."""
 
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any, Literal, get_args
 
 import numpy as np
@@ -56,7 +57,7 @@ def fit_hasher(features: Matrix, method: HashMethod = DEFAULT_METHOD, seed: int 
     mean = sample.mean(axis=0)
     sample -= mean
     if len(sample) < _ROWS_TO_LEARN or not sample.any():
-        projection = _random_rotation(len(mean), random)
+        projection = _seeded_rotation(len(mean), seed)
     else:
         axes = _whitened_axes(sample, _SNRQ_AXES if method == "snrq" else BITS)
         points = _on_sphere(sample @ axes)
@@ -151,6 +152,11 @@ def _corners(points: Matrix) -> Matrix:
 def _nearest_rotation(matrix: Matrix) -> Matrix:
     left, _, right = np.linalg.svd(matrix, full_matrices=False)
     return np.asarray(left @ right)
+
+
+@lru_cache(maxsize=4)
+def _seeded_rotation(dimensions: int, seed: int) -> Matrix:
+    return _random_rotation(dimensions, np.random.default_rng(seed))
 
 
 def _random_rotation(dimensions: int, random: np.random.Generator) -> Matrix:

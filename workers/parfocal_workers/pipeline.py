@@ -61,18 +61,14 @@ def process_slide(
     timed, give_way = Stopwatch(), GiveWay(settings)
     with watchdog(settings.stall_seconds) as still_alive, open_slide(path, mpp=mpp, fallback_mpp=fallback_mpp) as slide:
 
-        def advance(share: float) -> None:
-            still_alive()
-            report(share)
-
         def pause() -> None:
-            if give_way():
-                still_alive()
+            give_way()
+            still_alive()
 
         with timed("mask"):
             tissue = find_tissue(slide, segment, still_alive)
             plan = plan_patches(slide, tissue, recipe.sampling)
-        bags = embed_plan(slide, plan, recipe, advance, timed, pause)
+        bags = embed_plan(slide, plan, recipe, report, timed, pause)
         lost = _count_lost(plan, bags)
         kept = {magnification: bag.positions for magnification, bag in bags.items() if bag.positions is not None}
         facts = {name: getattr(slide, name) for name in ("mpp", "scale_source", "format", "width", "height")}
@@ -84,9 +80,9 @@ def embed_plan(
     slide: Slide,
     plan: Plan,
     recipe: Recipe,
-    advance: Callable[[float], None],
+    report: Callable[[float], None],
     timed: Stopwatch,
-    pause: Pause | None = None,
+    pause: Pause,
 ) -> Bags:
     """Patches that cannot be decoded are left out. `read` times only the waiting: reading runs ahead in threads."""
     encoders = load_encoders(recipe)
@@ -101,7 +97,7 @@ def embed_plan(
         with timed("embed"):
             features = encoders[batch.magnification].embed(batch.pixels, pause)
         embedded[batch.magnification].update(zip(map(int, batch.rows), features, strict=True))
-        advance(sum(map(len, embedded.values())) / sum(map(len, plan.values())))
+        report(sum(map(len, embedded.values())) / sum(map(len, plan.values())))
     return {
         magnification: Bag(np.stack([rows[row] for row in sorted(rows)]), plan[magnification][sorted(rows)])
         for magnification, rows in sorted(embedded.items())

@@ -60,7 +60,7 @@ def _embed_region(question: Json, recipe: Recipe, most_seconds: float) -> Bags:
     source = {**question["source"], "path": Path(question["source"]["path"])}
     with watchdog(most_seconds) as still_alive, _slides().open(**source) as slide:
         plan = _planned(slide, question["region"], question["magnifications"], recipe)
-        if not (bags := embed_plan(slide, plan, recipe, lambda _: still_alive(), Stopwatch())):
+        if not (bags := embed_plan(slide, plan, recipe, lambda _: None, Stopwatch(), still_alive)):
             raise CorruptTile
     return bags
 
@@ -97,12 +97,7 @@ def index_region(archive: Archive, lease: Lease) -> None:
         if region := lease.payload.get("region"):
             for each, rows in _planned(opened, region, recipe.encoders, recipe, most=_EVERY_PATCH).items():
                 plan[each] = np.concatenate([plan.get(each, rows[:0]), rows])
-
-        def advance(share: float) -> None:
-            still_alive()
-            lease.report(share)
-
-        bags = embed_plan(opened, plan, recipe, advance, Stopwatch())
+        bags = embed_plan(opened, plan, recipe, lease.report, Stopwatch(), still_alive)
     with lease.write() as session:
         now = session.get_one(Slide, slide.key)
         if (now.fingerprint, now.mpp, state_of(session).recipe_key) != (slide.fingerprint, opened.mpp, recipe.key):

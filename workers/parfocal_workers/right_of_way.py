@@ -22,21 +22,19 @@ def right_of_way(settings: Settings) -> Iterator[None]:
 
 
 class GiveWay:
-    """Cheap enough to call before each block of a network. Says whether it waited."""
+    """Cheap enough to call before each block of a network."""
 
     def __init__(self, settings: Settings) -> None:
         self._settings, self._turn_ends = settings, 0.0
         self._asking = Lock()  # Or one thread would take another's test of the file for a query.
 
-    def __call__(self) -> bool:
-        until, waited = time.monotonic() + _LONGEST_PAUSE_SECONDS, False
+    def __call__(self) -> None:
+        until = time.monotonic() + _LONGEST_PAUSE_SECONDS
         while time.monotonic() > self._turn_ends and self._query_is_running():
             if time.monotonic() > until:
                 self._turn_ends = time.monotonic() + _TURN_SECONDS
             else:
                 time.sleep(_POLL_SECONDS)
-            waited = True
-        return waited
 
     def _query_is_running(self) -> bool:
         with self._asking, _lock_file(self._settings) as file:

@@ -20,6 +20,7 @@ Pause = Callable[[], None]
 
 # A CPU is quickest while a batch's activations stay in its cache.
 _BATCH_PIXELS = {"cpu": 4 * 224**2, "cuda": 256 * 224**2}
+_BATCHES_PER_STREAM = 4
 
 _loaded: dict[tuple[str, int], "Encoder"] = {}
 _loading = threading.Lock()
@@ -41,8 +42,8 @@ class Encoder:
 
     @property
     def patches_at_once(self) -> int:
-        """How many keep the device busy."""
-        return self._streams * self.batch_size
+        """How many keep the device busy. Streams wait for each other at the end of a call, so each gets several."""
+        return self.batch_size * (_BATCHES_PER_STREAM * self._streams if self._streams > 1 else 1)
 
     def embed(self, pixels: NDArray[np.uint8], pause: Pause | None = None) -> NDArray[np.float16]:
         """Features of one or more RGB patches, given as (n, height, width, 3).
