@@ -2,7 +2,7 @@
 
 from collections.abc import Collection
 
-from sqlalchemy import ColumnElement, false, func, select
+from sqlalchemy import ColumnElement, false, func, select, union_all
 from sqlalchemy.orm import Session
 
 from parfocal.archive.descriptors import labels_of
@@ -40,8 +40,9 @@ def slides_of_patient(session: Session, query: Slide) -> set[int]:
     """The query, and the slides that its patient or its cases tie to it."""
     named = _naming_the_patient(session, query)
     in_case = Slide.accession == query.accession if query.accession else false()
-    tied = _of_patient(named) | _in_cases_of(named) if named.patient else in_case
-    return {query.key, *session.scalars(select(Slide.key).where(tied))}
+    # Joined by OR, these would make Postgres read the whole table.
+    ties = [_of_patient(named), _in_cases_of(named)] if named.patient else [in_case]
+    return {query.key, *session.scalars(union_all(*(select(Slide.key).where(tie) for tie in ties)))}
 
 
 def _naming_the_patient(session: Session, query: Slide) -> Slide:

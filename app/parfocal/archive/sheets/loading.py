@@ -21,6 +21,7 @@ from parfocal.archive.slides import slides_by_key
 from parfocal.archive.tombstones import Mark, accession_mark, buried, name_mark, patient_mark
 from parfocal.db.base import Json, new_id
 from parfocal.db.batches import batched
+from parfocal.db.statistics import analysed
 from parfocal.db.tables.sheets import SheetRow, SheetScope
 from parfocal.db.tables.slides import Slide
 
@@ -32,6 +33,7 @@ _NEEDED = (
     *("unconfirmed", "diagnosis_inherited", "diagnosis_preliminary", *IDENTIFIERS, *LABELS),
 )
 """A slide's other columns are fetched only if they are asked for."""
+_LOOKED_UP = {"slides": "stem, duplicate_of_key, accession, patient", "sheet_rows": "slide_key, key, key_field"}
 _STORED = select(
     *(getattr(SheetRow, name) for name in ("id", "key", "detail", "scope_id", "slide_key", "settled", "stated"))
 )
@@ -114,12 +116,12 @@ class _Loading:
                 by_stem[entry.key.rpartition("/")[2]].append(entry)
             else:
                 shared[entry.key_field].append(entry)
-        for stems in batched(by_stem):
+        for stems in analysed(self._session, batched(by_stem), _LOOKED_UP):
             self._store_slide_entries(stems, [entry for stem in stems for entry in by_stem[stem]], gone)
         self._refresh_slides()
         self._report_near_misses()
         for key_field, entries in shared.items():
-            for batch in batched(entries):
+            for batch in analysed(self._session, batched(entries), _LOOKED_UP):
                 self._store_shared_entries(key_field, batch)
             self._refresh_slides()
         self._report.slides_changed = len(self._changed)
