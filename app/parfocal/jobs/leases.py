@@ -140,13 +140,14 @@ def _queue_again(job: Job, wait_seconds: float) -> None:
 def _next_due(lane: Lane) -> Select[Job]:
     other = aliased(Job)
     busy_subjects = select(other.subject).where(other.status == "running", other.subject.is_not(None))
-    on_absent_share = select(Slide.key).join(Root).where(Slide.key == Job.slide_key, Root.away).exists()
+    # Given NOT EXISTS, Postgres sorts the whole backlog instead of taking the first job from the index.
+    on_absent_share = select(Root.away).join(Slide).where(Slide.key == Job.slide_key).scalar_subquery()
     query = select(Job).where(
         Job.status == "queued",
         Job.lane == lane,
         Job.run_after <= bindparam("now", callable_=now, type_=UtcTime),
         or_(Job.subject.is_(None), Job.subject.not_in(busy_subjects)),
-        ~on_absent_share,
+        on_absent_share.is_not(True),
     )
     if lane == "bulk":
         query = query.where(~select(State.id).where(State.paused).exists())

@@ -4,12 +4,9 @@ from datetime import datetime
 from typing import Self
 
 from pydantic import BaseModel
-from sqlalchemy import select
-from sqlalchemy.orm import object_session
 
 from parfocal.db.base import Json
 from parfocal.db.tables.jobs import Job, JobStatus
-from parfocal.db.tables.slides import Slide
 
 
 class Fault(BaseModel):
@@ -37,9 +34,5 @@ class JobView(BaseModel):
 
     @classmethod
     def of(cls, job: Job) -> Self:
-        plain = {name: getattr(job, name) for name in cls.model_fields.keys() - {"error", "slide_name"}}
-        session = object_session(job)
-        name = (
-            session.scalar(select(Slide.name).where(Slide.key == job.slide_key)) if session and job.slide_key else None
-        )
-        return cls(**plain, slide_name=name, error=Fault.of(job.error_code, job.error_message))
+        plain = {name: getattr(job, name) for name in cls.model_fields.keys() - {"error"}}
+        return cls(**plain, error=Fault.of(job.error_code, job.error_message))

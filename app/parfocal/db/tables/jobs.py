@@ -29,6 +29,9 @@ class Job(Base):
     slide_id: Mapped[str | None] = column_property(
         select(Slide.id).where(Slide.key == slide_key).correlate_except(Slide).scalar_subquery()
     )
+    slide_name: Mapped[str | None] = column_property(
+        select(Slide.name).where(Slide.key == slide_key).correlate_except(Slide).scalar_subquery()
+    )
     payload: Mapped[Json] = mapped_column(default=dict)
 
     status: Mapped[JobStatus] = mapped_column(Text, default="queued")
