@@ -261,6 +261,19 @@ def test_an_upload_is_followed_and_its_missing_scale_is_typed_in_place(site, pag
     site.client.delete(slide).raise_for_status()
 
 
+def test_a_slide_that_cannot_be_indexed_is_removed_after_a_question(site, page):
+    added = site.client.post("/slides", files={"file": ("torn.svs", b"II*\0" + bytes(500))}).raise_for_status().json()
+    page.goto("/jobs")
+    press(page, "Remove")
+    press(page, "Keep it")
+    assert site.client.get(f"/slides/{added['slide']['id']}").status_code == 200
+    press(page, "Remove")
+    expect(page.get_by_role("dialog")).to_contain_text("Remove torn.svs?")
+    press(page, "Remove it")
+    expect(page.get_by_text("torn.svs")).to_have_count(0)
+    assert site.client.get(f"/slides/{added['slide']['id']}").status_code == 404
+
+
 def test_the_rest_reference_calls_the_service_with_the_session(page):
     page.goto("/docs")
     page.wait_for_load_state("networkidle")

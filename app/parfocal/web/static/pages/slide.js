@@ -22,7 +22,10 @@ const reload = () => location.reload();
 async function showUnindexed(main, slide) {
   const jobs = h("a.button", { href: "/jobs" }, "See the jobs");
   const show = (...state) => fill(main, h("div.scope", slideBar(slide), empty(...state, jobs)));
-  if (slide.error) return show("This slide could not be indexed", slide.error.message, fixes(slide, null, reload));
+  if (slide.error) {
+    const remedies = fixes(slide, null, reload, () => location.replace("/jobs"));
+    return show("This slide could not be indexed", slide.error.message, remedies);
+  }
   show("This slide is not indexed yet", "It opens here as soon as it is.", loading(""));
   await poll(async () => isArriving(await api(`/slides/${slide.id}`)));
   reload();

@@ -2,7 +2,7 @@
 
 import { api, may } from "../lib/api.js";
 import { h } from "../lib/dom.js";
-import { button, toast } from "../lib/parts.js";
+import { button, dialog, toast } from "../lib/parts.js";
 
 const SCALE_FAULTS = ["unknown_scale", "too_coarse", "no_tissue"];
 
@@ -30,8 +30,21 @@ function scaleForm(slide, done) {
   return h("form.row", { onsubmit }, input, h("span.muted", "µm/px"), h("button.primary", "Set scale"));
 }
 
-/** `job` is the slide's failed job, if it is known. `done` runs after a fix. */
-export function fixes(slide, job, done) {
+function askToRemove(slide, removed) {
+  async function remove() {
+    await api(`/slides/${slide.id}`, { method: "DELETE" });
+    asking.close();
+    removed();
+  }
+  const effects =
+    "Its details are erased, and so is its file if it was uploaded. A file in a folder is left alone, and later " +
+    "scans pass over it. This cannot be undone.";
+  const choices = h("div.row", button("Keep it", () => asking.close()), button("Remove it", remove, ".primary"));
+  const asking = dialog(`Remove ${slide.name}?`, h("p", effects), choices);
+}
+
+/** `job` is the slide's failed job, if it is known. `done` runs after a fix, and `removed` if the slide is gone. */
+export function fixes(slide, job, done, removed = done) {
   const post = (path) => () => api(path, { method: "POST" }).then(done);
   const code = slide.error?.code;
   if (!may("integration")) return h("span.muted.small", "Ask an administrator to fix this.");
@@ -39,5 +52,6 @@ export function fixes(slide, job, done) {
     SCALE_FAULTS.includes(code) && scaleForm(slide, done),
     code === "content_changed" && button("The details are still right", post(`/slides/${slide.id}/confirm`)),
     job && may("admin") && code !== "unknown_scale" && button("Retry", post(`/jobs/${job.id}/retry`)),
+    may("admin") && !Object.keys(slide.patches).length && button("Remove", () => askToRemove(slide, removed)),
   ];
 }
