@@ -15,11 +15,12 @@ import psutil
 from benchmarks.report import arguments, cached, table, verdict
 from benchmarks.search_archives import PATCHES, Grower, RealBags
 from parfocal.search import snapshot
+from parfocal.search.choices import Method
 from parfocal.search.columns import codes_column, medians_column
 from parfocal.search.entries import Entry
 from parfocal.search.hamming import median_of_mins
 from parfocal.search.index import Index, warm_up
-from parfocal.search.query import Method, Scope
+from parfocal.search.query import Scope
 
 K = 10
 REGION_PATCHES, REGION_SLIDES = 4, 50

@@ -18,7 +18,8 @@ from numpy.typing import NDArray
 
 from benchmarks.report import public_data
 from parfocal.search.entries import Descriptor, Entry
-from parfocal_models.hashing import DEFAULT_METHOD, HashMethod, fit_hasher
+from parfocal_models.choices import HashMethod
+from parfocal_models.hashing import DEFAULT_METHOD, fit_hasher
 
 Floats = NDArray[np.float32]
 Numbers = NDArray[np.int64]

@@ -9,7 +9,8 @@ from benchmarks.search_archives import RealBags
 from parfocal.search.entries import Entry
 from parfocal.search.index import Index
 from parfocal.search.query import Scope
-from parfocal_models.hashing import DEFAULT_METHOD, HashMethod
+from parfocal_models.choices import HashMethod
+from parfocal_models.hashing import DEFAULT_METHOD
 
 REQUIRED = 0.76
 

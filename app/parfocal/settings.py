@@ -2,7 +2,7 @@
 
 import os
 from pathlib import Path
-from typing import Annotated, Literal, Self, TypeVar
+from typing import Annotated, Self, TypeVar
 
 from pydantic import (
     BeforeValidator,
@@ -16,6 +16,7 @@ from pydantic import (
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
 from parfocal.errors import InvalidInput, in_plain_words
+from parfocal_models.choices import HashMethod
 
 GIB = 1024**3
 MAX_K = 1000
@@ -40,7 +41,7 @@ class Settings(EnvironmentSettings):
     broker_url: str | None = Field(default=None, repr=False)
     recipe: str | None = None
     """A recipe's name, a hub id, a model folder or a recipe file. An archive keeps the one it started with."""
-    hash_method: Literal["tuned", "itq", "snrq"] | None = None
+    hash_method: HashMethod | None = None
     """By default the recipe's, which is `tuned` for all but kimianet."""
     archive_roots: Folders = ()
     """The folders, separated as in PATH, whose slides REST callers may refer to."""

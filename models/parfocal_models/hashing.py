@@ -2,14 +2,14 @@
 
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import Any, Literal, get_args
+from typing import Any, get_args
 
 import numpy as np
 from numpy.typing import NDArray
 
+from parfocal_models.choices import HashMethod
 from parfocal_models.errors import ModelError
 
-HashMethod = Literal["tuned", "itq", "snrq"]
 Matrix = NDArray[np.floating[Any]]
 
 BITS = 128

@@ -18,9 +18,9 @@ from pydantic import (
 )
 
 from parfocal_models import weights
+from parfocal_models.choices import MAGNIFICATIONS, HashMethod
 from parfocal_models.errors import ModelError
 
-MAGNIFICATIONS = (5, 10, 20)
 IMAGENET_MEAN = (0.485, 0.456, 0.406)
 IMAGENET_STD = (0.229, 0.224, 0.225)
 
@@ -69,7 +69,7 @@ class Recipe(_Frozen):
     tissue_model: ModelFiles | None = None
     """A trained U-Net to use in place of the classical tissue mask."""
     trained_on_pathology: bool | None = None
-    hashing: Literal["tuned", "itq", "snrq"] | None = None
+    hashing: HashMethod | None = None
     """The hash that goes with this recipe, unless the settings name one."""
 
     @property
@@ -94,7 +94,7 @@ class _RecipeFile(_Frozen):
     sampling: Sampling = Sampling()
     tissue_model: str | None = None
     trained_on_pathology: bool | None = None
-    hashing: Literal["tuned", "itq", "snrq"] | None = None
+    hashing: HashMethod | None = None
 
 
 _CENTRED = {"mean": (0.5, 0.5, 0.5), "std": (0.5, 0.5, 0.5)}

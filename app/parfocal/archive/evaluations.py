@@ -14,9 +14,9 @@ from parfocal.db.tables.evaluations import EvaluationRow
 from parfocal.db.tables.jobs import Job
 from parfocal.errors import NotFound
 from parfocal.jobs.queue import Priority, enqueue
+from parfocal.search.choices import Exclusion, Method
 from parfocal.search.evaluation.advice import MethodAdvice
-from parfocal.search.evaluation.results import Evaluation, EvaluationRequest, Exclusion
-from parfocal.search.query import Method
+from parfocal.search.evaluation.results import Evaluation, EvaluationRequest
 
 EVALUATE_JOB = "evaluate"
 

@@ -14,7 +14,7 @@ from parfocal.db.base import Json
 from parfocal.db.tables.slides import Slide
 from parfocal.errors import NotFound
 from parfocal.settings import MAX_K
-from parfocal_models.recipes import MAGNIFICATIONS
+from parfocal_models.choices import MAGNIFICATIONS
 
 _FIELDS = ("name", "patient", "accession", *LABELS, "diagnosis_inherited", "diagnosis_preliminary")
 

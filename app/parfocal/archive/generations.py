@@ -14,9 +14,9 @@ from parfocal.archive.packing import pack, unpack
 from parfocal.db.base import Json
 from parfocal.db.database import state_of
 from parfocal.db.tables.features import GenerationRow
+from parfocal.search.choices import Method
 from parfocal.search.entries import Descriptor
 from parfocal.search.evaluation.advice import Advice
-from parfocal.search.query import Method
 from parfocal.search.threads import with_a_core_each
 from parfocal_models.hashing import Hasher
 from parfocal_models.metric.model import Metric

@@ -11,7 +11,6 @@ from sqlalchemy.orm import Session
 
 from parfocal.archive.bags import Bag, Bags
 from parfocal.archive.marks import is_current
-from parfocal.archive.queries.requests import Magnification
 from parfocal.db.database import state_of
 from parfocal.db.paging import Page, Paging
 from parfocal.db.tables.features import BagRow
@@ -19,6 +18,7 @@ from parfocal.db.tables.marks import MarkedBag
 from parfocal.db.tables.slides import Slide
 from parfocal.search.query import PatchHit
 from parfocal.settings import MAX_PAGE
+from parfocal_models.choices import Magnification
 
 BagTable = type[BagRow] | type[MarkedBag]
 _Row = tuple[int, int, bytes, bytes | None]

@@ -2,12 +2,13 @@
 
 import os
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from parfocal.cli.opening import open_archive
 from parfocal.cli.output import AsJson, print_table, say
+from parfocal.search.choices import Exclusion, Method
 
 if TYPE_CHECKING:
     from parfocal.search.evaluation.results import Evaluation, Run
@@ -17,10 +18,8 @@ commands = typer.Typer()
 
 @commands.command()
 def evaluate(
-    method: Annotated[Literal["single", "multi", "learned"] | None, typer.Option(help="By default, all three.")] = None,
-    exclude: Annotated[
-        Literal["patient", "institution", "slide"], typer.Option(help="Leave out slides that share this with a query.")
-    ] = "patient",
+    method: Annotated[Method | None, typer.Option(help="By default, all three.")] = None,
+    exclude: Annotated[Exclusion, typer.Option(help="Leave out slides that share this with a query.")] = "patient",
     unseen_diagnoses: Annotated[
         bool, typer.Option("--unseen-diagnoses", help="Fit `learned` without any slide of the query's diagnosis.")
     ] = False,

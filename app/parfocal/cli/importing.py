@@ -9,6 +9,7 @@ from parfocal.cli.indexing import Sheet
 from parfocal.cli.opening import open_archive
 from parfocal.cli.output import AsJson, say
 from parfocal.cli.sheets import Columns, Keep, Labels, Sheets, SkipBadRows, Worksheet
+from parfocal_models.choices import MAGNIFICATIONS
 
 commands = typer.Typer()
 
@@ -30,7 +31,7 @@ def import_features(
 
     Repeat it with another magnification to add to the same slides. Exits with 1 if any file is refused.
     """
-    if magnification not in (5, 10, 20):
+    if magnification not in MAGNIFICATIONS:
         raise typer.BadParameter("choose 5, 10 or 20", param_hint="--magnification")
 
     from parfocal.archive import importing

@@ -6,6 +6,7 @@ import typer
 
 from parfocal.cli.indexing import FallbackMpp
 from parfocal.cli.output import AsJson
+from parfocal.search.choices import Exclusion, Method
 
 commands = typer.Typer()
 
@@ -13,17 +14,13 @@ commands = typer.Typer()
 @commands.command()
 def search(
     slide: Annotated[str, typer.Argument(help="An indexed slide's id or name, any slide file, or a PNG or JPEG.")],
-    method: Annotated[
-        Literal["single", "multi", "learned"] | None, typer.Option(help="By default, the best on this archive.")
-    ] = None,
+    method: Annotated[Method | None, typer.Option(help="By default, the best on this archive.")] = None,
     magnifications: Annotated[str | None, typer.Option(metavar="5,10,20", help="By default, all it has.")] = None,
     k: Annotated[int, typer.Option("-k", help="How many hits.")] = 10,
     filters: Annotated[
         list[str] | None, typer.Option("--filter", metavar="FIELD=VALUE", help="May be repeated.")
     ] = None,
-    exclude: Annotated[
-        Literal["patient", "institution", "slide"], typer.Option(help="Leave out slides that share this with it.")
-    ] = "patient",
+    exclude: Annotated[Exclusion, typer.Option(help="Leave out slides that share this with it.")] = "patient",
     group: Annotated[Literal["slide", "patient"], typer.Option(help="One hit for each of these.")] = "slide",
     region: Annotated[str | None, typer.Option(metavar="X,Y,W,H", help="Search by this part, in pixels.")] = None,
     taken_at: Annotated[

@@ -9,13 +9,14 @@ from typing import Any, Self
 import numpy as np
 
 from parfocal.search import sketches, snapshot
+from parfocal.search.choices import Method
 from parfocal.search.columns import CHUNK_SLIDES, Columns, Rows, aligned, codes_column, joined, pack, packed_chunks
 from parfocal.search.entries import GROUP, Descriptor, Entry
 from parfocal.search.faiss_scans import Bytes
 from parfocal.search.fusion import FUSION_DEPTH
 from parfocal.search.patches import best_patches
 from parfocal.search.pool import Pool
-from parfocal.search.query import Hit, Method, PatchHit, Ranking, Scope
+from parfocal.search.query import Hit, PatchHit, Ranking, Scope
 from parfocal.search.ranking import Comparison, Standings
 from parfocal.search.segment import Erased, Mask, Segment
 from parfocal.search.shortlists import Shortlists

@@ -2,11 +2,8 @@
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Literal
 
 from parfocal.search.entries import Labels
-
-Method = Literal["single", "multi", "learned"]
 
 
 @dataclass(frozen=True)

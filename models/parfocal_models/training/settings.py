@@ -4,11 +4,11 @@ from typing import Annotated, Literal
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, StringConstraints
 
+from parfocal_models.choices import Magnification
+
 RESNET_18 = "timm/resnet18.a1_in1k"
 
-Magnifications = Annotated[
-    list[Literal[5, 10, 20]], Field(min_length=1), AfterValidator(lambda chosen: sorted(set(chosen)))
-]
+Magnifications = Annotated[list[Magnification], Field(min_length=1), AfterValidator(lambda chosen: sorted(set(chosen)))]
 FieldName = Annotated[str, StringConstraints(strip_whitespace=True, to_lower=True, min_length=1, max_length=500)]
 Count = Annotated[int, Field(ge=1, le=100_000)]
 LearningRate = Annotated[float, Field(gt=0, le=1)]

@@ -10,11 +10,12 @@ from parfocal.archive.handle import Archive
 from parfocal.archive.patches import all_patches
 from parfocal.archive.queries.embedding import embed_image, embed_region
 from parfocal.archive.queries.patch_distances import cosine_distances, region_of
-from parfocal.archive.queries.requests import Magnification, Region, SearchOptions, SlideId
+from parfocal.archive.queries.requests import Region, SearchOptions, SlideId
 from parfocal.archive.readers import Readers
 from parfocal.archive.slides import get_slide
 from parfocal.db.database import state_of
 from parfocal.errors import Conflict
+from parfocal_models.choices import Magnification
 from parfocal_models.vectors import unit_rows
 
 PAIRS = 3

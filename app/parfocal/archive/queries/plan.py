@@ -6,8 +6,8 @@ from parfocal.archive.generations import Generation
 from parfocal.archive.queries.requests import SearchOptions
 from parfocal.archive.queries.scope import magnifications_of
 from parfocal.errors import Conflict
+from parfocal.search.choices import Method
 from parfocal.search.entries import Descriptor
-from parfocal.search.query import Method
 
 
 @dataclass(frozen=True)

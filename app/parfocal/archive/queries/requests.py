@@ -4,11 +4,10 @@ from typing import Annotated, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
+from parfocal.search.choices import Exclusion, Method
 from parfocal.settings import MAX_K
+from parfocal_models.choices import Magnification
 
-Method = Literal["single", "multi", "learned"]
-Magnification = Literal[5, 10, 20]
-Exclusion = Literal["patient", "institution", "slide"]
 FilterField = Literal["site", "diagnosis", "institution", "stain", "preparation", "patient", "accession"]
 Pixels = Annotated[int, Field(ge=0, lt=2**31)]
 SlideId = Annotated[str, Field(max_length=100)]

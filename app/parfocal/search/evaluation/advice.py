@@ -2,8 +2,8 @@
 
 from pydantic import BaseModel, Field
 
+from parfocal.search.choices import Method
 from parfocal.search.evaluation.scores import Interval
-from parfocal.search.query import Method
 
 AGREEMENT_DEPTHS = (*range(1, 11), 15, 20)
 FEWEST_SEARCHES = 20

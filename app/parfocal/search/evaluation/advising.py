@@ -6,6 +6,7 @@ from itertools import product
 
 import numpy as np
 
+from parfocal.search.choices import Method
 from parfocal.search.columns import Rows
 from parfocal.search.evaluation.advice import (
     AGREEMENT_DEPTHS,
@@ -21,7 +22,7 @@ from parfocal.search.evaluation.progress import Report, between, unreported
 from parfocal.search.evaluation.results import VOTERS, set_name
 from parfocal.search.evaluation.scores import mean_interval, score
 from parfocal.search.evaluation.trials import Findings, Study, Trial
-from parfocal.search.query import Method, Vote
+from parfocal.search.query import Vote
 
 Weights = Mapping[int, float]
 

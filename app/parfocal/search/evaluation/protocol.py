@@ -8,12 +8,12 @@ from typing import get_args
 import numpy as np
 
 from parfocal.errors import InvalidInput
+from parfocal.search.choices import Method
 from parfocal.search.evaluation.cohort import Member
 from parfocal.search.evaluation.progress import Report, between, unreported
 from parfocal.search.evaluation.results import HIT_DEPTHS, VOTERS, Evaluation, EvaluationRequest, HitRate, Run, Task
 from parfocal.search.evaluation.scores import mean_interval, score
 from parfocal.search.evaluation.trials import TOO_FEW_TO_LEARN, Findings, Magnifications, Study, Trial
-from parfocal.search.query import Method
 
 
 def check_evaluable(members: Sequence[Member], request: EvaluationRequest) -> None:

@@ -2,14 +2,11 @@
 
 from collections.abc import Iterable
 from datetime import datetime
-from typing import Literal
 
 from pydantic import BaseModel, ConfigDict, Field, computed_field
 
+from parfocal.search.choices import Exclusion, Method
 from parfocal.search.evaluation.scores import Interval, Scores
-from parfocal.search.query import Method
-
-Exclusion = Literal["patient", "institution", "slide"]
 
 VOTERS = 3
 HIT_DEPTHS = (1, 3, 5, 10)

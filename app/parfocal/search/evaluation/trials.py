@@ -8,13 +8,13 @@ from itertools import combinations
 import numpy as np
 
 from parfocal.errors import InvalidInput
+from parfocal.search.choices import Exclusion, Method
 from parfocal.search.columns import Rows
 from parfocal.search.entries import GROUP, VOTE, Descriptor, Entry, Labels
 from parfocal.search.evaluation.cohort import Mask, Member, dealt, lessons_of
 from parfocal.search.evaluation.progress import Report, unreported
-from parfocal.search.evaluation.results import Exclusion
 from parfocal.search.index import SHORTLIST_FROM, Index
-from parfocal.search.query import Method, Scope, Vote
+from parfocal.search.query import Scope, Vote
 from parfocal.search.votes import tally
 from parfocal_models.metric.discriminants import Codes
 from parfocal_models.metric.fitting import Fit, Learner, Summaries

@@ -10,10 +10,11 @@ from parfocal.api.auth import OpenArchive, Viewer
 from parfocal.api.routes.workbench.pictures import answers_with
 from parfocal.archive import exports
 from parfocal.archive.patches import patch_positions
-from parfocal.archive.queries.requests import Magnification, Region
+from parfocal.archive.queries.requests import Region
 from parfocal.archive.slides import get_slide
 from parfocal.db.tables.features import BagRow
 from parfocal.db.tables.marks import MarkedBag
+from parfocal_models.choices import Magnification
 
 router = APIRouter(tags=["Exports"])
 
