@@ -57,7 +57,7 @@ class _Connection(_Strict):
     url: Address = Field(description="The DICOMweb root, under which /studies lies.")
     issuer: Identifier | None = Field(None, description="For patient identifiers whose headers name no issuer.")
     poll: Polling = Field("off", description="Fetch unasked the series that arrive from now on, or all of them.")
-    poll_seconds: float = Field(60, ge=0.1, le=86_400)
+    poll_seconds: float = Field(300, ge=0.1, le=86_400)
     settle_seconds: float = Field(120, ge=0, le=86_400, description="A series unchanged for this long is complete.")
     timeout_seconds: float = Field(60, ge=0.1, le=3600, description="How long the PACS may stay silent.")
 
