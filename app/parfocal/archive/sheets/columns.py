@@ -17,8 +17,7 @@ KEPT = "+"
 """Starts the name under which a kept column's values travel among the fields."""
 
 _HEADINGS = {
-    "slide": "slide relativepath slidepath filepath path filename slidefile file slidename slideid imagename image wsi "
-    "slidebarcode",
+    "slide": "slide relativepath slidepath filepath path filename slidefile file slidename slideid imagename image wsi",
     "accession": "accession accessionnumber accessionno accessionnr accessionid casenumber caseno",
     # In GDC and CLAM sheets a case is a patient, and `case_id` beside `case_submitter_id` is a UUID.
     "patient": "patient patientid patientnumber patientno mrn medicalrecordnumber patientmrn casesubmitterid "
