@@ -34,7 +34,7 @@ from tests.support.archives import client_for
 from tests.support.encoders import tiny_recipe
 
 OWN_RATE_TARGET = 0.9
-ROUNDS = 3
+ROUNDS = 9
 LOADER_TARGET = 3.0
 GPU_SHAPES = {"ViT-S": "vit_small_patch16_224", "ViT-g": "vit_giant_patch14_dinov2"}
 GPU_SAMPLING = Sampling(budget={20: 4096, 10: 1024, 5: 256})
