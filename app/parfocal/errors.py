@@ -52,6 +52,10 @@ class Unavailable(ParfocalError):
     http_status = 503
 
 
+class DiskFull(Unavailable):
+    http_status = 507
+
+
 def in_plain_words(fault: Mapping[str, Any]) -> str:
     """One of a pydantic error's faults, without the wording that only a Python programmer would follow."""
     if fault["type"] in ("model_type", "model_attributes_type", "dict_type"):

@@ -74,9 +74,10 @@ def weight_files(folder: Path) -> list[Path]:
 def digest_of(path: Path) -> str:
     if not path.exists():
         raise ModelError(f"There is no model at {path}. If it has moved, name its new place in PARFOCAL_RECIPE.")
-    if path.is_file():
-        return _sha256(path)
-    return _digest(path, [_sha256(file) for file in weight_files(path)])
+    try:
+        return _sha256(path) if path.is_file() else _digest(path, [_sha256(file) for file in weight_files(path)])
+    except OSError as error:
+        raise ModelError(f"The model at {path} cannot be read ({error.strerror}). Check its permissions.") from error
 
 
 def read_json(path: Path) -> dict[str, Any]:

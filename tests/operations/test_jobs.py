@@ -23,6 +23,7 @@ from parfocal_workers.runner import run_next
 from parfocal_workers.sweeper import sweep
 from tests.support.archives import run_jobs
 from tests.support.operations import add_labelled
+from tests.support.servers import wait_until
 
 
 @pytest.fixture
@@ -138,7 +139,7 @@ def test_a_failed_job_commits_nothing(open_archive, handled_by, error, code, att
     assert "Jane" not in ended.error_message
 
 
-def test_a_database_that_is_really_full_fails_the_job_cleanly(open_archive, handled_by):
+def test_a_database_that_is_really_full_makes_the_job_wait_for_room(open_archive, handled_by):
     archive = open_archive()
     handled_by(lambda _, lease: commit_term(lease, "x" * 4_000_000))
     job_id = add_job(archive)
@@ -149,7 +150,13 @@ def test_a_database_that_is_really_full_fails_the_job_cleanly(open_archive, hand
     archive.database.engine.dispose()
     event.listen(archive.database.engine, "connect", limit)
     run_jobs(archive)
-    assert (job(archive, job_id).error_code, terms(archive)) == ("disk_full", [])
+    waiting = job(archive, job_id)
+    assert (waiting.status, waiting.attempts, waiting.error_code, terms(archive)) == ("queued", 0, "disk_full", [])
+
+    event.remove(archive.database.engine, "connect", limit)
+    archive.database.engine.dispose()
+    wait_until(lambda: run_next(archive, "bulk"), what="the worker to check itself")
+    assert job(archive, job_id).status == "succeeded"
 
 
 def test_a_cancelled_job_commits_nothing(archive, handled_by):

@@ -31,7 +31,10 @@ def main() -> None:
             run_due_jobs(archive, woken)
 
     def work_unprompted() -> None:
-        """So that a broker that is away, or a connection to it that has silently died, only delays jobs."""
+        """So that a broker that is away, or a connection to it that has silently died, only delays jobs.
+
+        It is also when an idle worker that has stopped taking jobs checks itself.
+        """
         while True:
             time.sleep(_UNPROMPTED_SECONDS)
             work(lane)

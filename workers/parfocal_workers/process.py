@@ -10,14 +10,22 @@ from typing import cast
 
 from parfocal.db.tables.jobs import Lane
 from parfocal.garbage import collect_seldom
-from parfocal.jobs.faults import is_disk_full
+from parfocal.jobs.faults import explain
 from parfocal.logs import configure_logging, log_uncaught_errors
+
+NAME_VARIABLE = "PARFOCAL_WORKER_NAME"
+"""How a supervisor tells a worker which row is its own."""
+RESTART_STATUS = 75
 
 _BULK_NICENESS = 10
 _OUTAGE_REPORT_SECONDS = 30
 _next_outage_report = 0.0
 
 log = logging.getLogger(__name__)
+
+
+class RestartNeeded(BaseException):
+    """After a fault of the GPU, only a new process can use it again."""
 
 
 def begin_process(on_orphaned: Callable[[], object]) -> list[Lane]:
@@ -44,5 +52,5 @@ def report_outage(error: Exception) -> None:
     global _next_outage_report
     if time.monotonic() >= _next_outage_report:
         _next_outage_report = time.monotonic() + _OUTAGE_REPORT_SECONDS
-        cause = "The database's disk is full" if is_disk_full(error) else "The database is unavailable"
+        cause = "The database's disk is full" if explain(error).code == "disk_full" else "The database is unavailable"
         log.error("%s. Jobs wait, and go on by themselves once that is mended", cause)

@@ -34,16 +34,20 @@ def sweep(archive: Archive) -> None:
     audit.collect(archive.database, archive.settings)
 
 
-def take_back(archive: Archive, which: ColumnElement[bool], *, blameless: bool = False) -> None:
-    """End the leases of these running jobs. A blameless job, whose worker was asked to stop, spends no attempt."""
+def take_back(archive: Archive, which: ColumnElement[bool], *, blameless: bool = False) -> set[str]:
+    """End the leases of these running jobs. A blameless job, whose worker was asked to stop, spends no attempt.
+
+    Returns their kinds.
+    """
     with archive.read() as session:
         if not running(session, which):
-            return
+            return set()
     with archive.write() as session:
-        for job in running(session, which):
+        for job in (jobs := running(session, which)):
             if blameless:
                 release(job)
             else:
                 retry_or_fail(session, job, _WORKER_LOST, archive.settings)
             follow_job(session, job)
             wake_after_commit(session, job.lane)
+    return {job.kind for job in jobs}

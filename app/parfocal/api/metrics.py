@@ -17,6 +17,7 @@ from parfocal.db.base import now
 from parfocal.db.database import state_of
 from parfocal.db.tables.jobs import Job, JobStatus
 from parfocal.db.tables.slides import Root, Slide, SlideStatus
+from parfocal.jobs.workers import live_workers
 
 _BUCKET_SECONDS = (0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 10, 60)
 
@@ -71,6 +72,9 @@ def _stored_metrics(session: Session) -> Iterator[Metric]:
     yield _gauge("jobs_paused", "Whether bulk jobs are paused.", state_of(session).paused)
     away = session.scalars(select(func.count()).where(Root.away)).one()
     yield _gauge("roots_away", "Slide folders that cannot be reached.", away)
+    workers = live_workers(session)
+    yield _gauge("workers", "Workers seen in the last minute.", len(workers))
+    yield _gauge("workers_faulty", "Workers that have stopped taking jobs.", sum(bool(w.fault_code) for w in workers))
 
 
 def _gauge(name: str, description: str, value: float) -> Metric:

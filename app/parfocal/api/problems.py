@@ -13,7 +13,7 @@ from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 
 from parfocal.errors import InvalidInput, ParfocalError, in_plain_words
-from parfocal.jobs.faults import DATABASE_AWAY, is_disk_full
+from parfocal.jobs.faults import DATABASE_AWAY, explain
 
 MEDIA_TYPE = "application/problem+json"
 
@@ -87,13 +87,6 @@ def _explain(error: Exception) -> tuple[int, str, str]:
             return error.status_code, HTTPStatus(error.status_code).name.lower(), str(error.detail)
         case ClientDisconnect():
             return 400, "incomplete_request", "The connection closed before the request was complete. Send it again."
-        case _ if is_disk_full(error):
-            log.error("The disk is full")
-            return 507, "disk_full", "The server's disk is full, and nothing was stored. Try again once it has room."
-        case _ if isinstance(error, DATABASE_AWAY):
-            log.warning("The database is unavailable")
-            return 503, "database_unavailable", "The database is unavailable. Try again shortly."
-        case OSError():
-            log.warning("A file could not be reached: %s", error.strerror)
-            return 503, "file_unreachable", f"A file could not be reached ({error.strerror}). Check its share."
-    return 500, "internal_error", "Parfocal failed unexpectedly. Look for this reply's X-Request-Id in its log."
+    fault = explain(error, in_log_as="this reply's X-Request-Id")
+    log.warning("A request failed: %s", fault.code)
+    return fault.http_status, fault.code, fault.message

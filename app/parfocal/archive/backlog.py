@@ -10,8 +10,8 @@ from parfocal.archive.contents import DUPLICATE
 from parfocal.archive.estimates import REEMBED_JOB, SLIDE_JOBS, seconds_for
 from parfocal.archive.recipe_change import CHANGE_JOB
 from parfocal.archive.recipes import stored_recipe
-from parfocal.archive.status import INDEX_JOB, LEFT_OUT, NOT_THE_SLIDES_FAULT
-from parfocal.db.base import now
+from parfocal.archive.status import INDEX_JOB, LEFT_OUT
+from parfocal.db.base import AT_ONCE
 from parfocal.db.database import state_of
 from parfocal.db.paging import Page, Paging, newest_first
 from parfocal.db.tables.jobs import Job, JobStatus
@@ -20,7 +20,9 @@ from parfocal.db.tables.state import State
 from parfocal.errors import Conflict
 from parfocal.jobs import queue
 from parfocal.jobs.dispatch import wake_after_commit
+from parfocal.jobs.faults import NOT_THE_SLIDES_FAULT
 from parfocal.jobs.views import JobView
+from parfocal.jobs.workers import WorkerView, live_workers
 
 _later = aliased(Job)
 _LISTED = Job.expires_at.is_(None)
@@ -53,6 +55,7 @@ class Summary(BaseModel):
     seconds_left: float | None = Field(description="Null while paused, and until a slide has been timed.")
     shares_away: int = Field(description="Roots that cannot be reached. Their slides wait.")
     next_recipe: str | None = Field(description="The recipe that the archive is changing to.")
+    workers: list[WorkerView] = Field(description="Those seen in the last minute.")
 
 
 class Affected(BaseModel):
@@ -94,6 +97,7 @@ def summary(session: Session, workers: int) -> Summary:
         seconds_left=seconds_for(session, left - under_way, workers, kind) if left and not state.paused else None,
         shares_away=session.scalars(select(func.count()).where(Root.away)).one(),
         next_recipe=state.next_recipe_key and stored_recipe(session, state.next_recipe_key).name,
+        workers=[WorkerView.of(worker) for worker in live_workers(session)],
     )
 
 
@@ -145,7 +149,7 @@ def _retry(session: Session, which: ColumnElement[bool]) -> Affected:
     which = which & _STOPPED & _LISTED & _CURRENT
     _set_on_slides(session, which, status="queued", error_code=None, error_message=None)
     cleared = dict.fromkeys(("error_code", "error_message", "started_at", "finished_at"))
-    afresh = update(Job).where(which).values(status="queued", attempts=0, progress=0.0, run_after=now(), **cleared)
+    afresh = update(Job).where(which).values(status="queued", attempts=0, progress=0.0, run_after=AT_ONCE, **cleared)
     wake_after_commit(session, "bulk")
     return Affected(jobs=session.connection().execute(afresh).rowcount)
 

@@ -26,20 +26,24 @@ def status(as_json: AsJson = False) -> None:
     """Show how much is left to do."""
     from parfocal.archive import backlog
     from parfocal.archive.roots import away_folders
+    from parfocal.jobs.workers import troubles
 
     archive = open_archive()
     with archive.read() as session:
         summary, away = backlog.summary(session, archive.settings.workers), away_folders(session)
+        faults = troubles(session)
     if as_json:
-        return print_json(summary.model_dump())
+        return print_json(summary.model_dump(mode="json"))
     print(f"{summary.running:,} running, {summary.queued:,} queued, {summary.failed:,} failed.")
     if summary.slides_left:
         left = f", about {roughly(summary.seconds_left)} left" if summary.seconds_left else ""
         print(f"{summary.slides_done:,} of {counted(summary.slides_done + summary.slides_left, 'slide')} done{left}.")
     if summary.paused:
         print("Paused. Go on with `parfocal jobs resume`.")
-    elif summary.queued and not (summary.running or away):
+    elif summary.queued and not (summary.running or summary.workers or away):
         print(WHO_RUNS_JOBS)
+    for fault in faults:
+        print(printable(fault))
     for folder in away:
         print(printable(f"{folder} cannot be reached. Its slides wait until it is back."))
     return None

@@ -10,6 +10,9 @@ from sqlalchemy.orm import DeclarativeBase
 
 Json = dict[str, Any]
 
+AT_ONCE = datetime(1970, 1, 1, tzinfo=UTC)
+"""When something is due that has nothing to wait for. Unlike the present, it is the past by every machine's clock."""
+
 
 def now() -> datetime:
     return datetime.now(UTC)

@@ -3,7 +3,7 @@
 import os
 import socket
 import time
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from datetime import timedelta
@@ -12,7 +12,7 @@ from functools import cache
 from sqlalchemy import ColumnElement, Select, bindparam, or_, select, update
 from sqlalchemy.orm import Session, aliased
 
-from parfocal.db.base import Json, UtcTime, new_id, now
+from parfocal.db.base import AT_ONCE, Json, UtcTime, new_id, now
 from parfocal.db.database import Database
 from parfocal.db.tables.jobs import Job, Lane
 from parfocal.db.tables.slides import Root, Slide
@@ -96,17 +96,17 @@ def worker_name(pid: int | None = None) -> str:
     return f"{socket.gethostname()}:{pid or os.getpid()}"
 
 
-def has_due_job(database: Database, lane: Lane) -> bool:
+def has_due_job(database: Database, lane: Lane, refused_kinds: Collection[str] = ()) -> bool:
     with database.read() as session:
-        return session.scalar(_next_due(lane)) is not None
+        return session.scalar(_next_due(lane, frozenset(refused_kinds))) is not None
 
 
-def claim(database: Database, lane: Lane, seconds: float) -> Lease | None:
+def claim(database: Database, lane: Lane, seconds: float, refused_kinds: Collection[str] = ()) -> Lease | None:
     """The attempt is counted before any work, so a slide that kills its worker is not tried for ever."""
-    if not has_due_job(database, lane):
+    if not has_due_job(database, lane, refused_kinds):
         return None
     with database.write() as session:
-        if (job := session.scalar(_next_due(lane))) is None:
+        if (job := session.scalar(_next_due(lane, frozenset(refused_kinds)))) is None:
             return None
         job.status, job.attempts, job.progress, job.started_at = "running", job.attempts + 1, 0.0, now()
         job.worker, job.lease_token, job.lease_until = worker_name(), new_id(), now() + timedelta(seconds=seconds)
@@ -133,11 +133,11 @@ def running(session: Session, which: ColumnElement[bool]) -> list[Job]:
 
 def _queue_again(job: Job, wait_seconds: float) -> None:
     job.status, job.lease_token, job.progress = "queued", None, 0.0
-    job.run_after = now() + timedelta(seconds=wait_seconds)
+    job.run_after = now() + timedelta(seconds=wait_seconds) if wait_seconds else AT_ONCE
 
 
 @cache
-def _next_due(lane: Lane) -> Select[Job]:
+def _next_due(lane: Lane, refused_kinds: frozenset[str]) -> Select[Job]:
     other = aliased(Job)
     busy_subjects = select(other.subject).where(other.status == "running", other.subject.is_not(None))
     # Given NOT EXISTS, Postgres sorts the whole backlog instead of taking the first job from the index.
@@ -149,6 +149,8 @@ def _next_due(lane: Lane) -> Select[Job]:
         or_(Job.subject.is_(None), Job.subject.not_in(busy_subjects)),
         on_absent_share.is_not(True),
     )
+    if refused_kinds:
+        query = query.where(Job.kind.not_in(refused_kinds))
     if lane == "bulk":
         query = query.where(~select(State.id).where(State.paused).exists())
     return query.order_by(Job.priority, Job.key).limit(1)

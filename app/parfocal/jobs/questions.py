@@ -8,21 +8,13 @@ from sqlalchemy import delete, select
 from parfocal.db.base import Json, now
 from parfocal.db.database import Database
 from parfocal.db.tables.jobs import Job, Lane
-from parfocal.errors import InvalidInput, Unavailable
+from parfocal.errors import Unavailable
+from parfocal.jobs.faults import stored_fault
 from parfocal.jobs.queue import enqueue
+from parfocal.jobs.workers import all_refuse, live_workers, trouble_of
 
 _POLL_SECONDS = 0.004
-_WORKER_FAULTS = frozenset(
-    {
-        "worker_lost",
-        "internal_error",
-        "model_unavailable",
-        "disk_full",
-        "out_of_memory",
-        "file_unreachable",
-        "database_unavailable",
-    }
-)
+_WORKERS_LOOK_SECONDS = 0.25
 
 
 def ask(
@@ -40,16 +32,18 @@ def ask(
     answered = select(Job.error_code, Job.error_message, Job.attachment).where(
         Job.id == job_id, Job.finished_at.is_not(None)
     )
-    started = time.monotonic()
+    started, look_after = time.monotonic(), _WORKERS_LOOK_SECONDS
     try:
         with database.watch() as connection:
             while (waited := time.monotonic() - started) < seconds:
                 time.sleep(max(_POLL_SECONDS, waited / 50))
                 if (answer := connection.execute(answered).first()) is None:
+                    if waited > look_after:
+                        look_after = waited + _WORKERS_LOOK_SECONDS
+                        _give_up_if_refused(database, kind, lane)
                     continue
                 if answer.error_code:
-                    kind_of_fault = Unavailable if answer.error_code in _WORKER_FAULTS else InvalidInput
-                    raise kind_of_fault(answer.error_code, answer.error_message)
+                    raise stored_fault(answer.error_code, answer.error_message)
                 return bytes(answer.attachment or b"")
         raise Unavailable(
             "encoder_unavailable",
@@ -58,3 +52,10 @@ def ask(
     finally:
         with database.write_alongside() as session:
             session.execute(delete(Job).where(Job.id == job_id))
+
+
+def _give_up_if_refused(database: Database, kind: str, lane: Lane) -> None:
+    with database.read() as session:
+        workers = live_workers(session, lane)
+    if all_refuse(workers, kind):
+        raise Unavailable(workers[0].fault_code or "", trouble_of(workers[0]))

@@ -1,12 +1,12 @@
-"""Jobs, with their leases."""
+"""Jobs, with their leases, and the workers that run them."""
 
 from datetime import datetime
 from typing import Literal
 
-from sqlalchemy import ForeignKey, Index, Text, select
+from sqlalchemy import JSON, ForeignKey, Index, Text, select
 from sqlalchemy.orm import Mapped, column_property, mapped_column
 
-from parfocal.db.base import Base, Json, new_id, now
+from parfocal.db.base import AT_ONCE, Base, Json, new_id, now
 from parfocal.db.tables.slides import Slide
 
 JobStatus = Literal["queued", "running", "succeeded", "failed", "cancelled"]
@@ -41,7 +41,7 @@ class Job(Base):
     error_message: Mapped[str | None]
 
     attempts: Mapped[int] = mapped_column(default=0)
-    run_after: Mapped[datetime] = mapped_column(default=now)
+    run_after: Mapped[datetime] = mapped_column(default=AT_ONCE)
     worker: Mapped[str | None]
     lease_token: Mapped[str | None]
     lease_until: Mapped[datetime | None]
@@ -53,3 +53,23 @@ class Job(Base):
     """Set on questions, which are not listed and are deleted once answered or expired."""
     attachment: Mapped[bytes | None] = mapped_column(deferred=True)
     """Bytes on their way to the worker, then its answer."""
+
+
+class Worker(Base):
+    """A supervisor's place for one worker. The processes that fill it, one after another, share the row."""
+
+    __tablename__ = "workers"
+
+    name: Mapped[str] = mapped_column(primary_key=True)
+    host: Mapped[str]
+    lane: Mapped[Lane] = mapped_column(Text)
+    device: Mapped[str | None]
+    seen_at: Mapped[datetime]
+
+    fault_code: Mapped[str | None]
+    fault_message: Mapped[str | None]
+    refused_kinds: Mapped[list[str]] = mapped_column(JSON)
+    """The kinds of job that it takes again only once it has passed a check."""
+    failed_checks: Mapped[int]
+    """In a row."""
+    checked_at: Mapped[datetime | None]

@@ -12,12 +12,15 @@ const KINDS = {
   index: "Index slide",
   index_region: "Index marked region",
   refit: "Fit search to the archive",
+  check_features: "Check imported features",
   scan: "Scan folder",
   reembed: "Index with the new encoder",
   fetch: "Fetch from PACS",
 };
 
 const kindText = (job) => KINDS[job.kind] ?? words(job.kind);
+const troubleOf = ({ lane, host, fault }) =>
+  `The ${lane} worker on ${host} has stopped taking jobs. ${fault.message} It goes on by itself once that is mended.`;
 const slideLink = (id, name) => id && h("a", { href: `/slides/${id}` }, name);
 
 /** Redraws only when its data changes, so that polling never takes a click or a half-typed scale away. */
@@ -50,7 +53,7 @@ export default async function (main) {
     ),
   );
 
-  const overview = section((summary) => [
+  const overview = section((summary, troubles) => [
     h(
       "div.card.stack",
       h(
@@ -60,6 +63,7 @@ export default async function (main) {
       ),
       summary.progress != null && progress(summary.progress),
     ),
+    troubles.map((text) => notice(text)),
     summary.shares_away > 0 &&
       notice(`${counted(summary.shares_away, "slide folder")} cannot be reached. Work resumes when the share is back.`),
     summary.next_recipe && notice(`Switching to ${summary.next_recipe}. Search keeps working meanwhile.`, "info"),
@@ -124,7 +128,8 @@ export default async function (main) {
     if (turn.aborted) return true;
     const unfinished = summary.queued + summary.running > 0;
     if (may("admin")) controls.show(summary.paused, unfinished, summary.failed + summary.cancelled > 0);
-    overview.show(summary);
+    const { workers, ...counts } = summary;
+    overview.show(counts, [...new Set(workers.filter((worker) => worker.fault).map(troubleOf))]);
     attention.show(slides, stopped);
     active.show([...running, ...queued], summary.queued);
     const dated = finished.map((job) => ({ ...job, when: ago(job.finished_at) }));

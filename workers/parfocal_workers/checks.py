@@ -1,0 +1,89 @@
+"""Whether this process can do a kind of job at all, found out without any slide."""
+
+import os
+import pkgutil
+import sys
+from tempfile import TemporaryFile
+
+import numpy as np
+
+from parfocal.archive.handle import Archive
+from parfocal.archive.recipes import recipe_for_indexing, stored_recipe
+from parfocal.db.database import state_of
+from parfocal.db.tables.jobs import Job
+from parfocal.errors import Conflict, ParfocalError
+from parfocal.jobs.faults import explain
+from parfocal_models.recipes import Recipe
+from parfocal_workers.registry import HANDLERS
+from parfocal_workers.watchdog import watchdog
+
+_MASKING_KINDS = ("index", "embed_file", "reembed")
+_EMBEDDING_KINDS = (*_MASKING_KINDS, "embed_query", "index_region")
+_LEAST_ROOM_BYTES = 4 * 1024**2
+
+
+def fault_of_host(archive: Archive, kind: str) -> ParfocalError | None:
+    try:
+        pkgutil.resolve_name(HANDLERS[kind])
+        _try_disks(archive)
+        if kind == "train":
+            _try_device()
+        elif kind in _EMBEDDING_KINDS and (recipe := _recipe_of(archive, kind)):
+            _try_models(recipe, archive.settings.stall_seconds, masking=kind in _MASKING_KINDS)
+    except Exception as error:
+        fault = explain(error)
+        if fault.code == "database_unavailable":
+            raise
+        return fault
+    return None
+
+
+def device_in_use() -> str | None:
+    if "parfocal_models.encoders" not in sys.modules:  # A worker that has needed no torch is spared it.
+        return None
+    from parfocal_models.devices import best_device
+
+    return best_device().type
+
+
+def _try_disks(archive: Archive) -> None:
+    """The data folder's and the database's, which may be on another machine."""
+    filler = os.urandom(_LEAST_ROOM_BYTES)
+    with TemporaryFile(dir=archive.settings.scratch, buffering=0) as file:
+        file.write(filler)
+        file.write(b"\0")  # The first write stops short on a full disk, and only the next one fails.
+    with archive.database.write_alongside() as session:
+        session.add(Job(kind="check", priority=0, attachment=filler))
+        session.flush()
+        session.rollback()
+
+
+def _recipe_of(archive: Archive, kind: str) -> Recipe | None:
+    if kind == "reembed":
+        with archive.read() as session:
+            key = state_of(session).next_recipe_key
+            return stored_recipe(session, key) if key else None
+    try:
+        return recipe_for_indexing(archive)
+    except Conflict:  # The archive has no use for an encoder.
+        return None
+
+
+def _try_device() -> None:
+    import torch
+
+    from parfocal_models.devices import best_device
+
+    torch.ones(1, device=best_device()).item()
+
+
+def _try_models(recipe: Recipe, stall_seconds: float, *, masking: bool) -> None:
+    from parfocal_models.encoders import load_encoders
+    from parfocal_models.unet import load_tissue_model
+
+    if masking and recipe.tissue_model:
+        load_tissue_model(recipe.tissue_model)
+    encoders, side_px = set(load_encoders(recipe).values()), recipe.sampling.patch_px
+    with watchdog(stall_seconds):
+        for encoder in encoders:
+            encoder.embed(np.full((1, side_px, side_px, 3), 200, np.uint8))
