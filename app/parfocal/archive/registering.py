@@ -15,8 +15,9 @@ from parfocal.archive.linking import link_known_metadata
 from parfocal.archive.moves import Moves, Recorded, move
 from parfocal.archive.recipes import refuse_slide_files_if_imported
 from parfocal.archive.roots import on_disk, root_for, root_holding, shown_name, storable
-from parfocal.archive.status import NOT_THE_SLIDES_FAULT, queue_indexing
+from parfocal.archive.status import queue_indexing
 from parfocal.db.tables.slides import Root, Slide
+from parfocal.jobs.faults import NOT_THE_SLIDES_FAULT
 from parfocal.jobs.queue import Priority
 from parfocal.slides.discovery import SlideFile
 

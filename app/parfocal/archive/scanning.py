@@ -12,11 +12,11 @@ from parfocal.archive.registering import Counts, Registrar
 from parfocal.archive.roots import is_reachable, on_disk, permitted, resolved, root_holding, set_away, storable
 from parfocal.archive.sheets.matching import awaited_mark
 from parfocal.archive.sheets.names import keys_of
-from parfocal.archive.status import NOT_THE_SLIDES_FAULT
 from parfocal.archive.tombstones import Mark, buried, file_mark
 from parfocal.db.batches import batched
 from parfocal.db.tables.slides import Slide
 from parfocal.errors import Unavailable
+from parfocal.jobs.faults import NOT_THE_SLIDES_FAULT
 from parfocal.jobs.queue import Priority, enqueue
 from parfocal.jobs.views import JobView
 from parfocal.slides.discovery import Skipped, SlideFile, discover

@@ -10,20 +10,14 @@ from parfocal.db.events import emit
 from parfocal.db.tables.features import BagRow, DescriptorRow
 from parfocal.db.tables.jobs import Job
 from parfocal.db.tables.slides import Slide
+from parfocal.jobs.faults import BEYOND_REPAIR, NOT_THE_SLIDES_FAULT
 from parfocal.jobs.queue import Priority, enqueue_for_slides
 
 INDEX_JOB = "index"
 
-NOT_THE_SLIDES_FAULT = frozenset(
-    {"cancelled", "file_missing", "file_unreachable", "disk_full", "database_unavailable", "out_of_memory"}
-    | {"model_unavailable", "bad_recipe", "worker_lost", "internal_error", "left_out"}
-)
-"""Faults after which the same file is worth another try."""
 FILE_MISSING = "file_missing", "The file is no longer at its path. Put it back, or index the folder that it moved to."
 LEFT_OUT = "left_out", "The file could not be read when the archive changed its recipe. Mend that, then index it again."
 
-_BEYOND_REPAIR = frozenset({"unreadable", "unsupported_format", "worker_lost", "internal_error"})
-"""Faults that no edit in Parfocal cures."""
 _CONTENT_CHANGED = (
     "content_changed",
     "The file was replaced by another image, so its metadata may no longer apply. Confirm or correct it.",
@@ -66,7 +60,7 @@ def mark_faulty(session: Session, slide: Slide, code: str, message: str) -> None
 
 def ask_for_attention(session: Session, slide: Slide, code: str, message: str) -> None:
     """The slide keeps whatever features it has."""
-    slide.status = "failed" if code in _BEYOND_REPAIR else "needs_attention"
+    slide.status = "failed" if code in BEYOND_REPAIR else "needs_attention"
     slide.error_code, slide.error_message = code, message
     emit(session, "slide.needs_attention", slide_id=slide.id, status=slide.status, code=code)
 
