@@ -103,7 +103,7 @@ class TestDoctor:
         archive = open_archive(database_url=postgres.new_database(), broker_url=broker_url)
         with archive.write() as session:
             enqueue(session, "refit")
-            session.execute(update(Job).values(run_after=now() - timedelta(hours=1)))
+            session.execute(update(Job).values(created_at=now() - timedelta(hours=1)))
         assert list(found(command(archive, "doctor", "--json", status=1))) == ["broker", "jobs", "recipe"]
         assert "secret" not in command(archive, "doctor", status=1)
 

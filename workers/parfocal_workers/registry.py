@@ -9,6 +9,7 @@ HANDLERS = {
     "change_recipe": "parfocal_workers.recipe_change:change_recipe",
     "reembed": "parfocal_workers.recipe_change:reembed",
     "refit": "parfocal_workers.refit:refit",
+    "check_features": "parfocal_workers.refit:refit_if_misscaled",
     "evaluate": "parfocal_workers.evaluation:evaluate",
     "train": "parfocal_workers.training:train",
     "predict": "parfocal_workers.prediction:predict",
@@ -18,6 +19,7 @@ HANDLERS = {
 
 DUTIES = {
     "parfocal_workers.sweeper:sweep": 2.0,
+    "parfocal.archive.upkeep.clock:correct_times": 60.0,
     "parfocal.archive.marks:refresh_marks": 60.0,
     "parfocal.archive.drift:refit_if_drifted": 60.0,
     "parfocal.hospital.deliveries:deliver": 1.0,

@@ -12,7 +12,7 @@ from parfocal.archive.cases import FETCH_JOB
 from parfocal.archive.handle import Archive
 from parfocal.archive.recipes import refuse_slide_files_if_imported
 from parfocal.archive.tombstones import accession_mark, admit
-from parfocal.db.base import now
+from parfocal.db.base import AT_ONCE, now
 from parfocal.db.tables.hospital import Pacs, Polling
 from parfocal.db.tables.jobs import Job
 from parfocal.errors import InvalidInput, NotFound, ParfocalError
@@ -57,9 +57,9 @@ class _Connection(_Strict):
     url: Address = Field(description="The DICOMweb root, under which /studies lies.")
     issuer: Identifier | None = Field(None, description="For patient identifiers whose headers name no issuer.")
     poll: Polling = Field("off", description="Fetch unasked the series that arrive from now on, or all of them.")
-    poll_seconds: float = Field(300, ge=0.1, le=86_400)
+    poll_seconds: float = Field(60, ge=0.1, le=86_400)
     settle_seconds: float = Field(120, ge=0, le=86_400, description="A series unchanged for this long is complete.")
-    timeout_seconds: float = Field(60, ge=0.1, le=3600, description="How long the PACS may stay silent.")
+    timeout_seconds: float = Field(300, ge=0.1, le=3600, description="How long the PACS may stay silent.")
 
 
 class PacsRequest(_Connection):
@@ -122,7 +122,7 @@ def save_pacs(archive: Archive, name: str, request: PacsRequest) -> PacsView:
         pacs = session.merge(pacs)
         session.flush()
         waiting = Job.kind == FETCH_JOB, Job.status == "queued", Job.error_code.is_not(None)
-        session.execute(update(Job).where(*waiting).values(run_after=now()))  # New credentials may be all they need.
+        session.execute(update(Job).where(*waiting).values(run_after=AT_ONCE))  # New credentials may be all they need.
         return PacsView.of(pacs)
 
 

@@ -13,6 +13,7 @@ from sqlalchemy import func, select, text
 from parfocal.archive.handle import Archive
 from parfocal.archive.recipes import current_recipe, named_recipe
 from parfocal.archive.roots import is_reachable, on_disk
+from parfocal.archive.upkeep.clock import times_ahead
 from parfocal.archive.upkeep.findings import Finding, fault, ok, warning
 from parfocal.archive.watching import WatchSettings
 from parfocal.db.base import now
@@ -21,6 +22,7 @@ from parfocal.db.tables.jobs import Job
 from parfocal.db.tables.slides import Root, Slide
 from parfocal.errors import ParfocalError
 from parfocal.jobs.leases import has_due_job
+from parfocal.jobs.workers import live_workers, troubles
 from parfocal.settings import GIB, Settings, from_environment
 from parfocal_models.recipes import default_recipe_name
 from parfocal_models.weights import is_on_disk
@@ -44,7 +46,7 @@ def examine() -> Iterator[Finding]:
         if any(finding.level == "fault" for finding in home):
             return
         with Archive(settings) as archive:
-            for check in (_database, _broker, _jobs, _recipe, _roots):
+            for check in (_database, _broker, _clock, _workers, _jobs, _recipe, _roots):
                 yield from check(archive)
         yield from _watched_folders()
     except ParfocalError as error:
@@ -125,15 +127,36 @@ def _broker(archive: Archive) -> Iterator[Finding]:
         yield ok("broker", f"Redis {version}.")
 
 
+def _clock(archive: Archive) -> Iterator[Finding]:
+    if ahead := times_ahead(archive):
+        message = f"A clock has been ahead of this one, and has left times too far in the future: {', '.join(ahead)}."
+        fix = "Synchronise every machine's clock with NTP. `parfocal serve` or a worker then corrects the times."
+        yield warning("clock_was_fast", message, fix)
+
+
+def _workers(archive: Archive) -> Iterator[Finding]:
+    with archive.read() as session:
+        workers, faults = live_workers(session), troubles(session)
+    for message in faults:
+        if workers:
+            yield fault("worker", message, "Mend that. Within two minutes the worker checks itself and goes on.")
+        else:
+            yield warning("worker", message, "Mend that, and run `parfocal serve` or `parfocal worker`.")
+    if workers and not faults:
+        yield ok("worker", f"Workers: {len(workers):,}, on {', '.join(sorted({each.host for each in workers}))}.")
+
+
 def _jobs(archive: Archive) -> Iterator[Finding]:
     lately = now() - timedelta(minutes=_IDLE_MINUTES)
+    at_work = (Job.status == "running") & (Job.lease_until > now()) | Job.finished_at.between(lately, now())
+    overdue = (Job.status == "queued") & (Job.run_after < lately) & ~Job.created_at.between(lately, now())
     with archive.read() as session:
-        paused = state_of(session).paused
-        alive = session.scalar(select(Job.key).where((Job.lease_until > now()) | (Job.finished_at > lately)).limit(1))
-        old = session.scalar(select(Job.key).where(Job.status == "queued", Job.run_after < lately).limit(1))
+        paused, explained = state_of(session).paused, any(each.fault_code for each in live_workers(session, "bulk"))
+        alive = session.scalar(select(Job.key).where(at_work).limit(1))
+        old = session.scalar(select(Job.key).where(overdue).limit(1))
     if paused:
         yield warning("jobs", "Jobs are paused.", "Run `parfocal jobs resume`.")
-    elif old and not alive and has_due_job(archive.database, "bulk"):
+    elif old and not (alive or explained) and has_due_job(archive.database, "bulk"):
         message = "Jobs are waiting and no worker is taking them."
         if archive.settings.embedded:
             yield warning("jobs", message, "They go on when you run `parfocal serve` or `parfocal worker`.")
