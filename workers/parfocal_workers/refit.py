@@ -9,10 +9,11 @@ from sqlalchemy import delete, func, select
 from parfocal.archive.bags import stream_bags
 from parfocal.archive.descriptors import add_descriptors
 from parfocal.archive.drift import census_of
+from parfocal.archive.feature_lengths import misscaled_slides
 from parfocal.archive.generations import Generation, active_generation, load_generation
 from parfocal.archive.handle import Archive
 from parfocal.archive.recipes import stored_recipe
-from parfocal.archive.storing import add_generation, covering, refit_if_doubled
+from parfocal.archive.storing import add_generation, covering, refit_if_doubled, request_refit
 from parfocal.archive.studies import members_of, sample_patches, slides_with_bags, study_of
 from parfocal.db.database import state_of
 from parfocal.db.tables.features import BagRow, DescriptorRow, GenerationRow
@@ -40,6 +41,15 @@ def refit(archive: Archive, lease: Lease) -> None:
         method = load_generation(session, row).preferred_methods[0]
         lease.succeed(session, {"generation": generation_id, "bags": row.bags_fitted, "default_method": method})
         refit_if_doubled(session, row)
+
+
+def refit_if_misscaled(archive: Archive, lease: Lease) -> None:
+    """Queued by the upgrade of an archive whose fit may have used such features."""
+    misscaled = misscaled_slides(archive)
+    with lease.write() as session:
+        if misscaled:
+            request_refit(session)
+        lease.succeed(session, {"misscaled": len(misscaled)})
 
 
 def build_generation(archive: Archive, lease: Lease, recipe_key: str, hurried: bool = False) -> int | None:

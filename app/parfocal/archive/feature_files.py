@@ -94,6 +94,10 @@ def _bag(features: NDArray[Any], coordinates: Any, size: int) -> Bag:
         raise SlideError(
             "bad_features", "It holds NaN, infinity or values beyond 65,504. Compute or scale its features again."
         )
+    if 2 * np.count_nonzero(halved.any(axis=1)) <= len(halved):
+        raise SlideError(
+            "bad_features", "Half or more of its patches are all zeros. Compute its features again, without padding."
+        )
     if coordinates is None:
         return Bag(np.asarray(halved))
     corners = np.asarray(coordinates)

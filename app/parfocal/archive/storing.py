@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from datetime import timedelta
+from itertools import compress
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,9 +13,10 @@ from sqlalchemy.orm import Session
 
 from parfocal.archive.bags import Bags, load_bags, replace_bags
 from parfocal.archive.descriptors import add_descriptors
+from parfocal.archive.feature_lengths import Lengths, alike
 from parfocal.archive.generations import Generation, load_generation, median_vector
 from parfocal.archive.training.predictions import renew_predictions
-from parfocal.db.base import now
+from parfocal.db.base import AT_ONCE, now
 from parfocal.db.changes import record_changes
 from parfocal.db.database import state_of
 from parfocal.db.tables.features import DescriptorRow, GenerationRow, RecipeRow
@@ -91,13 +93,17 @@ def request_refit(session: Session, priority: Priority = Priority.UPKEEP) -> Job
 
 def postpone_refit(session: Session, seconds: float) -> None:
     waiting = update(Job).where(Job.subject == REFIT_JOB, Job.status == "queued", Job.priority == Priority.UPKEEP.value)
-    session.execute(waiting.values(run_after=now() + timedelta(seconds=seconds)))
+    session.execute(waiting.values(run_after=now() + timedelta(seconds=seconds) if seconds else AT_ONCE))
     wake_after_commit(session, "bulk")
 
 
 def refit_if_doubled(session: Session, row: GenerationRow) -> None:
-    if any(added >= row.bags_fitted.get(magnification, 2) for magnification, added in row.bags_added.items()):
+    if has_doubled(row):
         request_refit(session)
+
+
+def has_doubled(row: GenerationRow) -> bool:
+    return any(added >= row.bags_fitted.get(magnification, 2) for magnification, added in row.bags_added.items())
 
 
 def covering(session: Session, row: GenerationRow, bags_by_key: Mapping[int, Bags]) -> Generation:
@@ -138,8 +144,9 @@ def _describe(session: Session, row: GenerationRow, generation: Generation, bags
 
 
 def _at(magnification: int, bags_by_key: Mapping[int, Bags]) -> list[NDArray[np.float32]]:
-    found = (bags[magnification] for bags in bags_by_key.values() if magnification in bags)
-    return [bag.features.astype(np.float32) for bag in found]
+    """The bags to fit to."""
+    found = [bags[magnification].features.astype(np.float32) for bags in bags_by_key.values() if magnification in bags]
+    return list(compress(found, alike([Lengths.of(bag) for bag in found])))
 
 
 def _rough_hash(features: Sequence[NDArray[np.float32]]) -> Hasher:

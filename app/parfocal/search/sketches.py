@@ -17,7 +17,7 @@ from parfocal.search.columns import CHUNK_SLIDES, CODES, LEARNED, MEDIANS, Colum
 from parfocal.search.entries import scale_of
 from parfocal.search.faiss_scans import Bytes, ByteVectors
 from parfocal.search.segment import Mask, Segment
-from parfocal_models.vectors import unit_rows
+from parfocal_models.vectors import far_out, unit_rows
 
 Vectors = NDArray[np.float32]
 Space = frozenset[str]
@@ -126,6 +126,7 @@ def _fit(
     factors = [scale_of(int(name.removeprefix(MEDIANS)), scales) if len(space) > 1 else 1 for name in space]
     weights = np.repeat(np.array(factors, np.float32), [part.shape[2] for part in parts])
     sample = np.concatenate(np.dstack(parts))
+    sample = sample[~far_out(sample * weights)]
     mean = sample.mean(axis=0)
     sample = (sample - mean) * weights
     share = _VARIANCE_KEPT_OF_CODES if space[0].startswith(CODES) else _VARIANCE_KEPT_OF_VECTORS

@@ -4,6 +4,7 @@ import shutil
 
 from sqlalchemy import select
 
+from parfocal.archive.feature_lengths import misscaled_slides
 from parfocal.archive.handle import Archive
 from parfocal.archive.training.cohorts import TRAINABLE, Cohort, select_cohort
 from parfocal.db.database import state_of
@@ -27,7 +28,14 @@ def settled_cohort(archive: Archive, settings: ArchiveSettings, run: Run) -> tup
             and cohort.recipe_key == state_of(session).recipe_key
             and ready.issuperset(member.slide_key for member in cohort.members)
         ):
-            cohort = select_cohort(session, settings)
+            cohort = _without_misscaled(archive, select_cohort(session, settings))
             shutil.rmtree(run.folder, ignore_errors=True)
             replace_file(record, cohort.model_dump_json().encode())
     return cohort, Labels.of([member.label for member in cohort.members], [member.group for member in cohort.members])
+
+
+def _without_misscaled(archive: Archive, cohort: Cohort) -> Cohort:
+    if misscaled := misscaled_slides(archive, [member.slide_key for member in cohort.members]):
+        cohort.members = [member for member in cohort.members if member.slide_key not in misscaled]
+        cohort.notes.append(f"Slides left out because their features are on another scale: {len(misscaled)}.")
+    return cohort

@@ -12,6 +12,7 @@ from sqlalchemy.orm import Session
 
 from parfocal.archive.bags import features_of, load_bags
 from parfocal.archive.descriptors import entries
+from parfocal.archive.feature_lengths import misscaled_slides
 from parfocal.archive.generations import active_generation, load_generation
 from parfocal.archive.handle import Archive
 from parfocal.archive.live_index import View
@@ -40,6 +41,11 @@ _KINDS = {
     for finding in (
         fault("database_damaged", "Errors in the database file", _RESTORE),
         fault("features_damaged", "Slides whose stored features are missing or damaged", _REINDEX),
+        fault(
+            "wrong_scale",
+            "Imported slides whose features are on another scale than the rest, so that search cannot place them",
+            "Compute their features as the others were and import them again, or delete the slides.",
+        ),
         fault("job_missing", "Slides that wait to be indexed but have no job", _REINDEX),
         fault("descriptor_wrong", "Slides that search knows wrongly or not at all", "Run `parfocal refit`."),
         fault("index_differs", "Differences between index and database", "Remove PARFOCAL_HOME/snapshots and restart."),
@@ -71,6 +77,8 @@ class Verification:
         slides = 0 if self._found else self._check_slides(report)
         if not (self._found["database_damaged"] or self._found["descriptor_wrong"]):
             self._check_index()
+        if self._deep and not (self._found["database_damaged"] or self._found["features_damaged"]):
+            self._check_scale()
         findings = [
             kind.model_copy(update={"message": f"{kind.message}: {len(found):,}.", "examples": found[:_EXAMPLES]})
             for code, kind in _KINDS.items()
@@ -182,6 +190,11 @@ class Verification:
         except SlideError:
             return "file_changed" if slide.status == "ready" else None
         return None
+
+    def _check_scale(self) -> None:
+        for keys in batched(sorted(misscaled_slides(self._archive))):
+            with self._archive.read() as session:
+                self._found["wrong_scale"] += session.scalars(select(Slide.id).where(Slide.key.in_(keys)))
 
     def _check_index(self) -> None:
         with suppress(Conflict), self._archive.live_index.reading() as (session, view):

@@ -7,6 +7,7 @@ from sklearn.manifold import TSNE
 from parfocal.search.entries import scale_of
 from parfocal.search.evaluation.results import Point
 from parfocal.search.evaluation.trials import Study
+from parfocal_models.vectors import far_out
 
 _MOST_POINTS = 1500
 
@@ -18,7 +19,8 @@ def mapped(study: Study) -> list[Point]:
     vectors = np.hstack([_medians(study, rows, each) for each in study.magnifications])
     if min(len(np.unique(vectors, axis=0)), vectors.shape[1]) < 5:
         return []
-    reduced = PCA(min(50, *vectors.shape), random_state=0).fit_transform(vectors)
+    usual = vectors[~far_out(vectors)]
+    reduced = PCA(min(50, *usual.shape), random_state=0).fit(usual).transform(vectors)
     places = TSNE(perplexity=min(30, (len(rows) - 1) / 3), max_iter=500, random_state=0).fit_transform(reduced)
     places = ((places - places.min(axis=0)) / np.ptp(places, axis=0)).astype(float).round(3)
     return [
