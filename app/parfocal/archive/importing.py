@@ -12,6 +12,7 @@ from sqlalchemy.orm import Session
 
 from parfocal.archive.bags import Bag, Bags, load_bags
 from parfocal.archive.feature_files import FEATURE_SUFFIXES, read_feature_file
+from parfocal.archive.feature_lengths import length_checked
 from parfocal.archive.handle import Archive
 from parfocal.archive.linking import link_known_metadata
 from parfocal.archive.metadata import tidy
@@ -74,7 +75,8 @@ def import_features(
     archive: Archive, found: FeatureFolder, encoder: str, magnification: int, advance: Callable[[int], object]
 ) -> Imported:
     recipe, imported = imported_recipe(encoder), Imported()
-    for batch in _batches(found):
+    read = length_checked(archive, recipe.key, magnification, found.files, _read_slide)
+    for batch in _batches(found, read):
         with archive.write() as session:
             adopt_recipe(session, recipe)
             deleted = _deleted(session, batch)
@@ -94,12 +96,12 @@ def _deleted(session: Session, names: Collection[str]) -> list[str]:
     return [name for name in names if name_mark(name) in marks and name not in present]
 
 
-def _batches(found: FeatureFolder) -> Iterator[dict[str, Bag | SlideError]]:
+def _batches(found: FeatureFolder, read: Callable[[Sequence[Path]], Bag]) -> Iterator[dict[str, Bag | SlideError]]:
     batch: dict[str, Bag | SlideError] = {}
     held_bytes = 0
     for name, paths in found.files.items():
         try:
-            bag = batch[name] = _read_slide(paths)
+            bag = batch[name] = read(paths)
             held_bytes += bag.features.nbytes
         except SlideError as error:
             batch[name] = error

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from itertools import compress
 
 import numpy as np
 from numpy.typing import NDArray
@@ -9,6 +10,7 @@ from sqlalchemy import select
 
 from parfocal.archive.bags import features_of, stream_bags
 from parfocal.archive.descriptors import LABEL_COLUMNS, labels_of
+from parfocal.archive.feature_lengths import Lengths, alike
 from parfocal.archive.generations import Generation, median_vector
 from parfocal.archive.handle import Archive
 from parfocal.db.tables.features import BagRow
@@ -39,7 +41,7 @@ def sample_patches(
 ) -> tuple[NDArray[np.float32], NDArray[np.float32]]:
     """Patches spread evenly over a bounded sample of slides, and those slides' medians. Empty if none has a bag."""
     keys = slides_with_bags(archive, recipe_key, magnification)[:MOST_SLIDES]
-    patches, medians = [], []
+    patches, medians, lengths = [], [], []
     for batch in stream_bags(archive.database, recipe_key, keys):
         for bags in batch.values():
             if magnification in bags:
@@ -47,6 +49,9 @@ def sample_patches(
                 taken = min(-(-FIT_ROWS // len(keys)), len(features))
                 patches.append(features[np.linspace(0, len(features) - 1, taken, dtype=int)])
                 medians.append(median_vector(features))
+                lengths.append(Lengths.of(features))
+    usable = alike(lengths)
+    patches, medians = list(compress(patches, usable)), list(compress(medians, usable))
     return np.concatenate(patches or [np.empty((0, 0), np.float32)]), np.array(medians, np.float32)
 
 
