@@ -3,17 +3,20 @@ import re
 from dataclasses import replace
 
 import numpy as np
+import pytest
 from sqlalchemy import func, select
 from typer.testing import CliRunner
 
 from parfocal.archive.drift import refit_if_drifted
-from parfocal.archive.storing import request_refit
+from parfocal.archive.storing import postpone_refit, request_refit
 from parfocal.cli.main import app
 from parfocal.db.tables.jobs import Job
 from parfocal.jobs.queue import UNFINISHED, cancel
 from parfocal_workers import refit
 from tests.support.archives import add_bags, client_for, run_jobs
 from tests.support.cohorts import bag, best_seen_at, direction, member, stained, store
+from tests.support.operations import command
+from tests.support.servers import wait_until
 
 
 def searching(archive):
@@ -199,3 +202,51 @@ def test_the_command(open_archive, tmp_path, monkeypatch):
     assert f"{document['accuracy']:.3f}" in (tmp_path / "report.html").read_text()
     assert f"{document['accuracy']:.3f}" in run("--exclude", "slide").stdout
     assert len(client_for(archive).get("/evaluations").json()["items"]) == 2
+
+
+def with_a_refit_pending(archive, state):
+    """Search is still fitted to the first few slides, and knows nothing of the diagnoses."""
+    slides = stained(80)
+    store(archive, slides[:2])
+    if state == "called for by new diagnoses":
+        run_jobs(archive)
+        ids, client = settled(archive, unlabelled(slides[2:])), client_for(archive)
+        for slide_id, (each, _) in zip(ids, slides[2:], strict=True):
+            client.patch(f"/slides/{slide_id}", json={"diagnosis": each.diagnosis}).raise_for_status()
+        return
+    store(archive, slides[2:])
+    with archive.write() as session:
+        postpone_refit(session, 3600) if state == "put off" else cancel(session, UNFINISHED)
+
+
+def evaluated(archive):
+    client = client_for(archive)
+    job_id = client.post("/evaluations", json={}).json()["id"]
+    run_jobs(archive)
+    result = client.get(f"/jobs/{job_id}").json()["result"]
+    return result["method"], result["accuracy"]
+
+
+@pytest.mark.parametrize("state", ["put off", "cancelled", "called for by new diagnoses"])
+def test_an_evaluation_waits_for_a_pending_refit(archive, state):
+    with_a_refit_pending(archive, state)
+    during = evaluated(archive)
+    with archive.write() as session:
+        request_refit(session)
+    run_jobs(archive)
+    assert during == evaluated(archive)
+    assert during[0] == "learned"
+
+
+def test_the_command_sees_to_a_pending_refit_too(open_archive):
+    with_a_refit_pending(archive := open_archive(), "put off")
+    assert command(archive, "evaluate", "--json")["method"] == "learned"
+
+
+def test_no_figure_is_stored_if_that_refit_fails(archive, monkeypatch):
+    with_a_refit_pending(archive, "put off")
+    monkeypatch.setattr(refit, "build_generation", lambda *_: 1 / 0)
+    client = client_for(archive)
+    job_id = client.post("/evaluations", json={}).json()["id"]
+    error = wait_until(lambda: run_jobs(archive) or client.get(f"/jobs/{job_id}").json()["error"])
+    assert (error["code"], client.get("/evaluations").json()["items"]) == ("refit_needed", [])

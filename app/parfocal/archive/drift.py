@@ -8,13 +8,15 @@ from sqlalchemy.orm import Session
 
 from parfocal.archive.generations import active_generation
 from parfocal.archive.handle import Archive
-from parfocal.archive.storing import REFIT_JOB, request_refit
-from parfocal.db.base import now
+from parfocal.archive.storing import REFIT_JOB, has_doubled, request_refit
+from parfocal.db.base import AT_ONCE, now
 from parfocal.db.tables.jobs import Job
 from parfocal.db.tables.slides import Slide
-from parfocal.jobs.queue import Priority
+from parfocal.jobs.queue import UNFINISHED, Priority
 from parfocal.search.columns import label_id
 
+_CHECK_JOB = "check_features"
+"""It may ask for a refit."""
 _FEWEST_CHANGES = 10
 _SHARE_CHANGED = 0.25
 _REST_AFTER_FAILURE = timedelta(days=1)
@@ -38,6 +40,22 @@ def refit_if_drifted(archive: Archive) -> None:
             return
     with archive.write() as session:
         request_refit(session, Priority.IDLE)
+
+
+def hasten_refit(session: Session) -> str | None:
+    """If a refit is under way, waiting or called for, its job, which is made due. Search is about to change then."""
+    if check := session.scalar(select(Job).where(Job.kind == _CHECK_JOB, UNFINISHED)):
+        check.priority = Priority.SOMEONE_WAITS.value
+        return check.id
+    job = session.scalar(select(Job).where(Job.subject == REFIT_JOB, UNFINISHED).order_by(Job.key).limit(1))
+    if job and job.status == "running":
+        return job.id
+    if not (job or ((row := active_generation(session)) and has_doubled(row)) or awaits_study(session)):
+        return None
+    job = request_refit(session, Priority.SOMEONE_WAITS)
+    if not job.attempts:
+        job.run_after = AT_ONCE
+    return job.id
 
 
 def awaits_study(session: Session) -> bool:

@@ -34,12 +34,13 @@ def evaluate(
 
     from parfocal.archive.evaluating import evaluate_archive
     from parfocal.archive.evaluations import keep_evaluation
-    from parfocal.cli.waiting import progress_bar
+    from parfocal.cli.waiting import progress_bar, settle_search
     from parfocal.search.evaluation.report import report_of
     from parfocal.search.evaluation.results import EvaluationRequest
 
     archive = open_archive()
     request = EvaluationRequest(method=method, exclude=exclude, unseen_diagnoses=unseen_diagnoses)
+    settle_search(archive)
     with progress_bar() as bar:
         task = bar.add_task("Evaluating", total=1)
         evaluation = evaluate_archive(archive, request, bool(report), lambda done: bar.update(task, completed=done))

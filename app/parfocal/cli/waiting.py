@@ -11,6 +11,7 @@ from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, T
 from sqlalchemy import func, select
 
 from parfocal.archive import estimates
+from parfocal.archive.drift import hasten_refit
 from parfocal.archive.handle import Archive
 from parfocal.archive.roots import away_folders
 from parfocal.archive.status import INDEX_JOB
@@ -18,13 +19,15 @@ from parfocal.archive.storing import REFIT_JOB
 from parfocal.cli.jobs import roughly
 from parfocal.cli.outcome import Outcome
 from parfocal.cli.output import counted, say
+from parfocal.db.base import now
 from parfocal.db.database import state_of
-from parfocal.db.tables.jobs import Job
+from parfocal.db.tables.jobs import Job, Worker
 from parfocal.db.tables.slides import Slide
-from parfocal.errors import ParfocalError
+from parfocal.errors import ParfocalError, Unavailable
 from parfocal.jobs.launch import embedded_workers
 from parfocal.jobs.queue import UNFINISHED, get_job
 from parfocal.jobs.views import JobView
+from parfocal.jobs.workers import LASTING_AFTER_CHECKS, all_refuse, live_workers, trouble_of
 
 _POLL_SECONDS = 0.1
 _PATIENCE_SECONDS = 15
@@ -62,7 +65,7 @@ def wait_for_job(archive: Archive, job_id: str, description: str) -> JobView:
             if job.status == "failed" and job.error:
                 raise ParfocalError(job.error.code, job.error.message)
             bar.update(task, completed=job.progress)
-            idleness.rest(_POLL_SECONDS)
+            idleness.rest(_POLL_SECONDS, job.kind)
 
 
 def wait_for_slides(archive: Archive, slide_keys: Collection[int] | None, kind: str = INDEX_JOB) -> None:
@@ -81,7 +84,8 @@ def wait_for_slides(archive: Archive, slide_keys: Collection[int] | None, kind: 
                 return
             description = f"Indexing: {total - len(left):,} of {total:,} slides"
             bar.update(task, total=total, completed=total - len(left) + sum(left), description=description)
-            idleness.rest(max(_POLL_SECONDS, 20 * (time.monotonic() - started)))  # A long backlog is slow to count.
+            # A long backlog is slow to count.
+            idleness.rest(max(_POLL_SECONDS, 20 * (time.monotonic() - started)), kind)
 
 
 def _say_estimate(archive: Archive, slides: int, kind: str) -> bool:
@@ -125,27 +129,49 @@ def wait_for_refits(archive: Archive) -> None:
         wait_for_job(archive, job_id, "Fitting the search to the archive")
 
 
+def settle_search(archive: Archive) -> None:
+    """Sees to any refit that is waiting or called for, starting workers only then."""
+    while True:
+        with archive.write() as session:
+            if (job_id := hasten_refit(session)) is None:
+                return
+        say("Fitting the search to the archive first.")
+        with embedded_workers(archive.settings):
+            wait_for_job(archive, job_id, "Fitting the search to the archive")
+
+
 class _Idleness:
-    """Says why nothing is being done, instead of waiting in silence."""
+    """Says why nothing is being done, instead of waiting in silence, and gives up if no worker can do it."""
 
     def __init__(self, archive: Archive) -> None:
-        self._archive, self._since, self._said = archive, time.monotonic(), ""
+        self._archive, self._began, self._staffed_at = archive, now(), time.monotonic()
+        self._said: set[str] = set()
 
-    def rest(self, seconds: float) -> None:
+    def rest(self, seconds: float, kind: str) -> None:
         time.sleep(seconds)
         with self._archive.read() as session:
-            if session.scalar(select(func.count()).where(Job.status == "running")):
-                self._since = time.monotonic()
-                return
-            paused, away = state_of(session).paused, away_folders(session)
-        if paused:
-            cause = "Jobs are paused. Go on with `parfocal jobs resume`."
-        elif away:
-            cause = f"Waiting for {', '.join(map(str, away))}, which cannot be reached. Check that it is mounted."
-        elif time.monotonic() - self._since > _PATIENCE_SECONDS:
-            cause = "No job is running. Check that a worker is up."
-        else:
-            return
-        if cause != self._said:
-            self._said = cause
-            say(cause)
+            busy = session.scalar(select(func.count()).where(Job.status == "running"))
+            paused, away, workers = state_of(session).paused, away_folders(session), live_workers(session, "bulk")
+        if all_refuse(workers, kind) and all(map(self._has_lasting_fault, workers)):
+            remedy = "The jobs stay queued: once that is mended, run the command again."
+            raise Unavailable(workers[0].fault_code or "", f"{trouble_of(workers[0])} {remedy}")
+        # Embedded, this command's own supervisor is up or on its way, however long a busy machine makes that take.
+        if busy or workers or self._archive.settings.embedded:
+            self._staffed_at = time.monotonic()
+        causes = [trouble_of(worker) for worker in workers if worker.fault_code]
+        if paused and not busy:
+            causes.append("Jobs are paused. Go on with `parfocal jobs resume`.")
+        elif away and not busy:
+            causes.append(
+                f"Waiting for {', '.join(map(str, away))}, which cannot be reached. Check that it is mounted."
+            )
+        elif time.monotonic() - self._staffed_at > _PATIENCE_SECONDS:
+            causes.append("No bulk worker is up. Start `parfocal worker`.")
+        for cause in causes:
+            if cause not in self._said:
+                self._said.add(cause)
+                say(cause)
+
+    def _has_lasting_fault(self, worker: Worker) -> bool:
+        """A check from before the wait says nothing: the command may have been run again after a repair."""
+        return worker.failed_checks >= LASTING_AFTER_CHECKS and (worker.checked_at or self._began) > self._began
