@@ -3,20 +3,24 @@ import json
 import shutil
 import tracemalloc
 import zipfile
+from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
 import pytest
 from sqlalchemy import select, text
 
+from parfocal.archive.deletion import delete_slide
 from parfocal.archive.upkeep.backup import back_up
 from parfocal.archive.upkeep.restore import restore
+from parfocal.db.base import new_id
 from parfocal.db.tables.jobs import Job
 from parfocal.db.tables.slides import Slide
 from parfocal.errors import Conflict, InvalidInput
 from parfocal.jobs.leases import claim
 from parfocal.settings import Settings
 from tests.support.archives import add_bags, client_for, features_near, run_jobs
+from tests.support.encoders import tiny_recipe
 from tests.support.operations import add_labelled, all_rows, command, put_case, rankings, small_slide
 
 
@@ -68,7 +72,7 @@ def test_backup_wipe_and_restore_give_the_same_archive(open_empty, tmp_path, rec
     assert command(restored, "restore", written["path"], "--json")["slides"] == 6
 
     differing = {name for name, found in all_rows(restored).items() if found != rows[name]}
-    assert differing <= {"state", "audit"}
+    assert differing <= {"state", "audit", "workers"}
     assert all_rows(restored)["audit"][: len(rows["audit"])] == rows["audit"] != []
     assert rankings(restored) == expected
     assert (restored.settings.home / "models" / "weights.bin").read_bytes() == b"\x00\n\xff"
@@ -187,3 +191,42 @@ def test_downloaded_weights_stay_out_of_a_backup(open_archive, tmp_path):
         (archive.settings.home / folder / "weights").write_bytes(b"1")
     path, _ = back_up(archive, tmp_path / "backup.zip", lambda _: None)
     assert [name for name in zipfile.ZipFile(path).namelist() if name.startswith("files/")] == ["files/models/weights"]
+
+
+def add_uploads(archive, tmp_path):
+    client = client_for(archive)
+    files = (small_slide(tmp_path / f"{seed}.svs", seed) for seed in range(2))
+    return [client.post("/slides", files={"file": (f.name, f.read_bytes())}).json()["slide"]["id"] for f in files]
+
+
+@pytest.mark.parametrize("held", ["uploads", "a trained model"])
+def test_on_postgres_a_home_that_is_not_the_archives_gives_no_backup(open_empty, tmp_path, held):
+    if held == "uploads":
+        add_uploads(archive := open_empty("postgres", "home"), tmp_path)
+    else:
+        archive = open_empty("postgres", "home", recipe=tiny_recipe(tmp_path / "home" / "models" / new_id()))
+    elsewhere = SimpleNamespace(settings=archive.settings.model_copy(update={"home": tmp_path / "default"}))
+    refusal = command(elsewhere, "backup", tmp_path / "out", status=2)
+    assert (refusal.code, list((tmp_path / "out").iterdir())) == ("wrong_home", [])
+    assert "PARFOCAL_HOME" in refusal.message
+    assert command(archive, "backup", tmp_path / "out", "--json")["files"] > 1
+
+
+@pytest.mark.parametrize("damage", [Path.unlink, lambda file: file.write_bytes(b"cut")])
+def test_a_backup_that_lacks_a_file_is_written_and_is_no_success(archive, open_empty, tmp_path, damage):
+    damage(archive.settings.uploads / add_uploads(archive, tmp_path)[0] / "0.svs")
+    written = command(archive, "backup", tmp_path / "out", "--json", status=1)
+    assert written["uploads_missing"] == 1
+    assert command(open_empty("sqlite"), "restore", written["path"], "--json", status=1)["slides"] == 2
+
+
+def test_a_slide_deleted_during_a_backup_is_not_missed(open_empty, tmp_path):
+    archive = open_empty("postgres")
+    ids = add_uploads(archive, tmp_path)
+
+    def delete_meanwhile(_):
+        if ids:
+            delete_slide(archive, ids.pop())
+
+    manifest = back_up(archive, tmp_path / "out", delete_meanwhile)[1]
+    assert (manifest.slides, manifest.uploads_missing) == (2, 0)

@@ -13,6 +13,7 @@ from parfocal.errors import NotFound
 
 if TYPE_CHECKING:
     from parfocal.archive.handle import Archive
+    from parfocal.archive.upkeep.backup import Manifest
     from parfocal.archive.upkeep.findings import Finding
 
 commands = typer.Typer()
@@ -27,6 +28,7 @@ def backup(
     """Write the database, uploads and trained models to one file, while Parfocal keeps running.
 
     Referenced slides are not copied. The file holds patient data and is not encrypted.
+    Exits with 1 if files that belong in it are missing.
     """
     from parfocal.archive.upkeep.backup import back_up
     from parfocal.cli.waiting import progress_bar
@@ -36,13 +38,12 @@ def backup(
     with progress_bar() as bar, file_errors_explained("No backup was written"):
         task = bar.add_task("Backing up", total=None)
         path, manifest = back_up(archive, target, lambda size_bytes: bar.advance(task, size_bytes))
-    if manifest.uploads_missing:
-        say(f"The files of {counted(manifest.uploads_missing, 'uploaded slide')} were missing. Run `parfocal verify`.")
     if as_json:
         print_json({"path": path, **manifest.model_dump(mode="json")})
     else:
         print(printable(f"Backed up {counted(manifest.slides, 'slide')} to {path}"))
         say("It holds uploaded slides, but not the files of indexed folders. Back those up separately.")
+    _exit_if_incomplete(manifest)
 
 
 @commands.command()
@@ -66,6 +67,7 @@ def restore(
         print_json(manifest.model_dump(mode="json"))
     else:
         print(f"Restored {counted(manifest.slides, 'slide')} as of {manifest.created_at:%Y-%m-%d %H:%M} UTC.")
+    _exit_if_incomplete(manifest)
 
 
 @commands.command()
@@ -93,6 +95,16 @@ def doctor(as_json: AsJson = False) -> None:
     from parfocal.archive.upkeep.doctor import examine
 
     _report(examine(), as_json)
+
+
+def _exit_if_incomplete(manifest: "Manifest") -> None:
+    missing = {"uploaded slide": manifest.uploads_missing, "trained model": manifest.models_missing}
+    if lacking := " and ".join(counted(count, noun) for noun, count in missing.items() if count):
+        say(
+            f"The backup is incomplete: the files of {lacking} were not in PARFOCAL_HOME when it was made. "
+            "`parfocal verify` and `parfocal doctor` name them."
+        )
+        raise typer.Exit(1)
 
 
 def _existing_archive() -> "Archive":

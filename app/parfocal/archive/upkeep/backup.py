@@ -11,14 +11,18 @@ from typing import IO
 
 from pydantic import BaseModel
 from sqlalchemy import select
+from sqlalchemy.orm import Session
 
 from parfocal.access import audit
 from parfocal.archive.handle import Archive
+from parfocal.archive.recipes import stored_recipe
 from parfocal.archive.roots import on_disk, storable
 from parfocal.archive.upkeep.rows import dump_table
-from parfocal.db.base import Base, now
+from parfocal.db.base import Base, is_id, now
+from parfocal.db.batches import batched
+from parfocal.db.database import state_of
 from parfocal.db.tables.slides import Root, Slide
-from parfocal.errors import Conflict, InvalidInput
+from parfocal.errors import Conflict, InvalidInput, NotFound
 from parfocal.settings import Settings
 from parfocal_migrations.upgrade import REVISIONS
 
@@ -27,6 +31,7 @@ MANIFEST, TABLES, FILES = "manifest.json", "tables/", "files/"
 _BLOCK_BYTES = 1024**2
 _NOT_COPIED = ("parfocal.db", "parfocal.db-wal", "parfocal.db-shm", "checkpoints", "cache", "lost+found")
 """The container images keep downloaded weights in `cache`."""
+_UPLOADED = Slide.root_id.is_(None) & Slide.relative_path.is_not(None)
 
 Advance = Callable[[int], object]
 """Is told of each further number of bytes."""
@@ -39,7 +44,9 @@ class Manifest(BaseModel):
     slides: int
     files: int
     uploads_missing: int
-    """Uploaded slides whose files were gone, as when they are deleted while the backup runs."""
+    """Uploaded slides whose files were gone, wholly or in part."""
+    models_missing: int = 0
+    """Likewise the encoders and tissue models trained here."""
 
 
 def back_up(archive: Archive, target: Path, advance: Advance) -> tuple[Path, Manifest]:
@@ -73,13 +80,26 @@ def _write(archive: Archive, bundle: zipfile.ZipFile, advance: Advance) -> Manif
             with bundle.open(TABLES + table.name, "w", force_zip64=True) as stream:
                 dump_table(session.connection(), table, stream, advance)
         slides = session.query(Slide).count()
-        uploaded = set(session.scalars(select(Slide.id).where(Slide.root_id.is_(None), Slide.origin != "import")))
+        uploaded = dict(session.execute(select(Slide.id, Slide.size_bytes).where(_UPLOADED)).all())
+        trained = _trained_models(session)
         roots = [on_disk(path) for path in session.scalars(select(Root.path))]
     # A slide's files are in place before its row commits and never change, so they need no transaction.
-    settings, copied, missing = archive.settings, 0, 0
-    for slide_id in sorted(uploaded):
-        files = _copy_all(bundle, settings, _files_under(settings.uploads / slide_id, ()), advance)
-        copied, missing = copied + files, missing + (not files)
+    settings, copied, short = archive.settings, 0, []
+    for slide_id, size_bytes in sorted(uploaded.items()):
+        sizes = _copy_all(bundle, settings, _files_under(settings.uploads / slide_id, ()), advance)
+        copied += len(sizes)
+        if sum(sizes) < (size_bytes or 1):
+            short.append(slide_id)
+    uploads_missing = _still_there(archive, short)
+    models_missing = [name for name in trained if not (settings.models / name).is_dir()]
+    # SQLite lies in the data folder, which therefore is the right one.
+    found_none = not copied and len(models_missing) == len(trained)
+    if found_none and (uploads_missing or models_missing) and not archive.database.is_sqlite:
+        raise NotFound(
+            "wrong_home",
+            f"{settings.home} holds none of this archive's uploaded slides and trained models, so no backup was "
+            "written. Set PARFOCAL_HOME to the archive's data folder. If the files are lost, delete their slides.",
+        )
     apart = settings.uploads, settings.snapshots, settings.scratch, audit.pending_folder(settings)
     others = _files_under(settings.home, {*apart, *roots, *(settings.home / name for name in _NOT_COPIED)})
     manifest = Manifest(
@@ -87,11 +107,29 @@ def _write(archive: Archive, bundle: zipfile.ZipFile, advance: Advance) -> Manif
         schema_revision=REVISIONS[-1],
         created_at=started,
         slides=slides,
-        files=copied + _copy_all(bundle, settings, others, advance),
-        uploads_missing=missing,
+        files=copied + len(_copy_all(bundle, settings, others, advance)),
+        uploads_missing=len(uploads_missing),
+        models_missing=len(models_missing),
     )
     bundle.writestr(MANIFEST, manifest.model_dump_json(indent=2))
     return manifest
+
+
+def _trained_models(session: Session) -> set[str]:
+    """The folders under `models` that a recipe in use names."""
+    state = state_of(session)
+    recipes = [stored_recipe(session, key) for key in (state.recipe_key, state.next_recipe_key) if key]
+    models = [model for recipe in recipes for model in (*recipe.encoders.values(), recipe.tissue_model) if model]
+    parts = [Path(model.source).parts for model in models]
+    return {each[-2] for each in parts if len(each) > 3 and each[-3] == "models" and is_id(each[-2])}
+
+
+def _still_there(archive: Archive, slide_ids: Collection[str]) -> list[str]:
+    """A slide that was deleted while the backup ran took its files with it, and is not missed."""
+    with archive.read() as session:
+        return [
+            each for ids in batched(slide_ids) for each in session.scalars(select(Slide.id).where(Slide.id.in_(ids)))
+        ]
 
 
 def _files_under(path: Path, left_out: Collection[Path]) -> Iterator[Path]:
@@ -104,8 +142,9 @@ def _files_under(path: Path, left_out: Collection[Path]) -> Iterator[Path]:
             yield from _files_under(child, left_out)
 
 
-def _copy_all(bundle: zipfile.ZipFile, settings: Settings, files: Iterator[Path], advance: Advance) -> int:
-    copied = 0
+def _copy_all(bundle: zipfile.ZipFile, settings: Settings, files: Iterator[Path], advance: Advance) -> list[int]:
+    """The sizes of those that were there."""
+    copied = []
     for file in files:
         try:
             source = file.open("rb")
@@ -115,7 +154,7 @@ def _copy_all(bundle: zipfile.ZipFile, settings: Settings, files: Iterator[Path]
         member.comment = b"%d" % os.fstat(source.fileno()).st_mtime_ns  # Zip's own times are too coarse.
         with source, bundle.open(member, "w", force_zip64=True) as stream:
             copy(source, stream, advance)
-        copied += 1
+        copied.append(member.file_size)
     return copied
 
 

@@ -2,33 +2,38 @@
 
 import io
 import os
+import time
 import zipfile
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import IO, cast
 
-from sqlalchemy import delete, literal, select, true
+from sqlalchemy import Table, delete, literal, select, text, true
+from sqlalchemy.exc import OperationalError
 from sqlalchemy.orm import Session
 
 from parfocal.archive.handle import Archive
 from parfocal.archive.roots import on_disk
 from parfocal.archive.status import follow_job
 from parfocal.archive.upkeep.backup import FILES, MANIFEST, TABLES, Advance, Manifest, copy
+from parfocal.archive.upkeep.old_tables import tables_as_of
 from parfocal.archive.upkeep.rows import load_table
 from parfocal.db.base import Base, new_id
 from parfocal.db.database import state_of
 from parfocal.db.tables.access import BrowserSession
+from parfocal.db.tables.jobs import Worker
 from parfocal.errors import Conflict, InvalidInput
 from parfocal.jobs.leases import release, running
-from parfocal_migrations.upgrade import REVISIONS
+from parfocal_migrations.upgrade import REVISIONS, changing_schema, migrate
 
-_FILLED_BY_STARTING = frozenset({"state", "recipes", "sessions", "audit", "jobs"})
+_FILLED_BY_STARTING = frozenset({"state", "recipes", "sessions", "audit", "jobs", "workers"})
+_LOCK_NOT_AVAILABLE = "55P03"
 
 
 def read_manifest(backup: Path) -> Manifest:
-    with _opened(backup) as bundle:
+    with _damage_explained(backup), zipfile.ZipFile(backup) as bundle:
         manifest = Manifest.model_validate_json(bundle.read(MANIFEST))
     if manifest.schema_revision not in REVISIONS:
         raise Conflict(
@@ -44,38 +49,60 @@ def restore(archive: Archive, backup: Path, advance: Advance) -> Manifest:
         _refuse_unless_empty(session)
     # Uploads may be a file system of their own, and a rename cannot cross to another.
     with (
-        _opened(backup) as bundle,
+        zipfile.ZipFile(backup) as bundle,
         TemporaryDirectory(prefix=".restore-", dir=settings.uploads) as for_uploads,
         TemporaryDirectory(prefix="restore-", dir=settings.scratch) as for_others,
     ):
         moves = {}
-        for number, member in enumerate(bundle.infolist()):
-            if member.filename.startswith(FILES):
-                target = _place_of(member, settings.home)
-                staged = Path(for_uploads if target.is_relative_to(settings.uploads) else for_others, str(number))
-                _extract(bundle, member, staged, advance)
-                moves[staged] = target
-        with archive.write() as session:
-            _refuse_unless_empty(session)
-            _load_tables(session, bundle, advance)
-            for staged, target in moves.items():
-                target.parent.mkdir(parents=True, exist_ok=True)
-                staged.replace(target)
+        with _damage_explained(backup):
+            for number, member in enumerate(bundle.infolist()):
+                if member.filename.startswith(FILES):
+                    target = _place_of(member, settings.home)
+                    staged = Path(for_uploads if target.is_relative_to(settings.uploads) else for_others, str(number))
+                    _extract(bundle, member, staged, advance)
+                    moves[staged] = target
+        with ExitStack() as undo:
+            with changing_schema(archive.database) as session:
+                _shut_out_others(session, readers_too=manifest.schema_revision != REVISIONS[-1])
+                _refuse_unless_empty(session)
+                tables = tables_as_of(session.connection(), manifest.schema_revision)
+                with _damage_explained(backup):
+                    _load_tables(session, tables, bundle, advance)
+                migrate(session.connection())
+                _start_afresh(session)
+                for staged, target in moves.items():
+                    _put_in_place(staged, target, undo)
+            undo.pop_all()
     return manifest
 
 
 @contextmanager
-def _opened(backup: Path) -> Iterator[zipfile.ZipFile]:
+def _damage_explained(backup: Path) -> Iterator[None]:
     """Damage shows when a member's checksum fails at its end, or earlier as a row that cannot be parsed."""
     try:
-        with zipfile.ZipFile(backup) as bundle:
-            yield bundle
+        yield
     except (zipfile.BadZipFile, EOFError, KeyError, ValueError) as error:
         raise InvalidInput(
             "bad_backup",
             f"{backup} is damaged or was not made by `parfocal backup`, and nothing was restored. "
             "Copy it again, or use another backup.",
         ) from error
+
+
+def _shut_out_others(session: Session, *, readers_too: bool) -> None:
+    """On Postgres. Holding some tables while waiting for others could deadlock with a server that is running."""
+    mode = "ACCESS EXCLUSIVE" if readers_too else "EXCLUSIVE"
+    while session.connection().dialect.name == "postgresql":
+        try:
+            with session.begin_nested():
+                session.execute(text("SET LOCAL lock_timeout = '20ms'"))
+                session.execute(text(f"LOCK TABLE {', '.join(Base.metadata.tables)} IN {mode} MODE"))
+                session.execute(text("SET LOCAL lock_timeout TO DEFAULT"))
+                return
+        except OperationalError as error:
+            if getattr(error.orig, "pgcode", None) != _LOCK_NOT_AVAILABLE:
+                raise
+            time.sleep(0.1)
 
 
 def _refuse_unless_empty(session: Session) -> None:
@@ -107,14 +134,28 @@ def _extract(bundle: zipfile.ZipFile, member: zipfile.ZipInfo, path: Path, advan
     os.utime(path, ns=(int(member.comment),) * 2)
 
 
-def _load_tables(session: Session, bundle: zipfile.ZipFile, advance: Advance) -> None:
-    for table in reversed(Base.metadata.sorted_tables):
+def _put_in_place(staged: Path, target: Path, undo: ExitStack) -> None:
+    for folder in reversed(target.parents):
+        if not folder.exists():
+            folder.mkdir()
+            undo.callback(folder.rmdir)
+    if not target.exists():  # Restoring beside the original data folder's files must not cost them.
+        undo.callback(target.unlink, missing_ok=True)
+    staged.replace(target)
+
+
+def _load_tables(session: Session, tables: Sequence[Table], bundle: zipfile.ZipFile, advance: Advance) -> None:
+    for table in reversed(tables):
         session.execute(delete(table))
-    for table in Base.metadata.sorted_tables:
+    for table in tables:
         with io.BufferedReader(cast(io.RawIOBase, bundle.open(TABLES + table.name))) as stream:
             load_table(session.connection(), table, cast(IO[bytes], stream), advance)
+
+
+def _start_afresh(session: Session) -> None:
     state_of(session).restore_epoch = new_id()
     session.execute(delete(BrowserSession))
+    session.execute(delete(Worker))
     for job in running(session, true()):
         release(job)
         follow_job(session, job)
