@@ -1,12 +1,16 @@
 import io
+import subprocess
+import sys
 
 import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from PIL import Image
+from PIL import Image, ImageOps
 
 from parfocal.errors import InvalidInput, ParfocalError
+from parfocal.slides.pictures import open_picture
+from parfocal.slides.pyramid import Box
 from parfocal.slides.reader import open_slide
 from parfocal.slides.regions import image_patches, plan_region
 from parfocal.slides.synthetic import write_svs
@@ -132,3 +136,40 @@ def test_bad_pictures(drawn):
 
 def test_a_crop_that_is_a_pixel_short_of_a_coarse_patch_still_fills_it(drawn):
     assert set(patches(saved(Image.fromarray(drawn[:447, :447])))) == {10, 20}
+
+
+@pytest.mark.parametrize("orientation", range(1, 9))
+def test_a_picture_is_read_upright_and_mirrored_to_fill_a_patch(orientation):
+    image, exif = (
+        Image.fromarray(np.random.default_rng(0).integers(256, size=(30, 50, 3), dtype=np.uint8)),
+        Image.Exif(),
+    )
+    exif[274] = orientation
+    data = saved(image, exif=exif)
+    upright = np.asarray(ImageOps.exif_transpose(Image.open(io.BytesIO(data))))
+    expected = np.pad(upright, [*((0, max(40 - side, 0)) for side in upright.shape[:2]), (0, 0)], mode="symmetric")
+    with open_picture(data, 10**6, 40, 20) as picture:
+        width, height = picture.width - 3, picture.height - 2
+        assert np.array_equal(picture.read(Box(3, 2, width, height), width, height), expected[2:, 3:])
+
+
+PEAK_OF_READING = """
+import sys
+from parfocal.slides.regions import image_patches
+
+def peak_bytes():
+    return 1024 * int(open("/proc/self/status").read().split("VmHWM:")[1].split()[0])
+
+data, before = sys.stdin.buffer.read(), peak_bytes()
+image_patches(data, 20, (5, 10, 20), 224, 10**8)
+print(peak_bytes() - before)
+"""
+
+
+def test_the_largest_picture_is_held_only_once(drawn):
+    image, exif = Image.new("RGBA", (10_000, 10_000), (255, 255, 255, 0)), Image.Exif()
+    image.paste(Image.fromarray(drawn))
+    exif[274] = 6
+    data = saved(image, exif=exif, compress_level=1)
+    done = subprocess.run([sys.executable, "-c", PEAK_OF_READING], input=data, capture_output=True, check=True)
+    assert int(done.stdout) < 6 * 10**8  # Four bytes a pixel, and the parts being read.

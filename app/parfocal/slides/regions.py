@@ -1,19 +1,18 @@
 """The few patches that stand for a rectangle on a slide, or for a pasted picture."""
 
-import io
 import math
 from collections.abc import Iterable
 
 import cv2
 import numpy as np
 from numpy.typing import NDArray
-from PIL import Image, ImageOps, JpegImagePlugin, PngImagePlugin
 
-from parfocal.errors import InvalidInput, TooLarge
+from parfocal.errors import InvalidInput
 from parfocal.slides.overview import read_preview, with_white_background
+from parfocal.slides.pictures import open_picture
 from parfocal.slides.plan import Plan, patch_sizes
 from parfocal.slides.pyramid import Box, Pixels
-from parfocal.slides.reader import Slide, resized
+from parfocal.slides.reader import Slide
 from parfocal.slides.scale import MOST_ENLARGEMENT
 from parfocal.slides.segmentation import looks_stained
 
@@ -75,44 +74,19 @@ def image_patches(
         raise InvalidInput(
             "too_coarse", f"A {magnification:g}x picture is too coarse to compare at {wanted[-1]}x. Take it closer."
         )
-    pixels = _decode(data, max_pixels)
     smallest = min(sizes.values())
-    if min(pixels.shape[:2]) < smallest / 2:
-        raise InvalidInput(
-            "image_too_small",
-            f"At {magnification:g}x a picture needs at least {math.ceil(smallest / 2)} pixels a side, and is best with "
-            f"{smallest} or more. Take a larger one, or check the magnification.",
-        )
-    # Mirroring fills a patch without changing the scale, as stretching would.
-    missing = [(0, max(smallest - side, 0)) for side in pixels.shape[:2]]
-    pixels = np.pad(pixels, [*missing, (0, 0)], mode="symmetric")
-    height, width = pixels.shape[:2]
-    stained = _require_stained(resized(pixels, *_preview_size(width, height, smallest)), "picture")
-    patches = {}
-    for each, wanted_size in sizes.items():
-        if wanted_size <= 1.02 * min(width, height):  # A crop of one patch may be a pixel or two short, by rounding.
-            size = min(wanted_size, width, height)
-            corners = _representatives(stained, (width, height), (size, size), most)
-            crops = [resized(pixels[y : y + size, x : x + size].copy(), patch_px, patch_px) for x, y in corners]
-            patches[each] = np.stack([with_white_background(crop) for crop in crops])
+    with open_picture(data, max_pixels, smallest, magnification) as picture:
+        width, height = picture.width, picture.height
+        preview = picture.read(Box(0, 0, width, height), *_preview_size(width, height, smallest))
+        stained, patches = _require_stained(preview, "picture"), {}
+        for each, wanted_size in sizes.items():
+            # A crop of one patch may be a pixel or two short, by rounding.
+            if wanted_size <= 1.02 * min(width, height):
+                size = min(wanted_size, width, height)
+                corners = _representatives(stained, (width, height), (size, size), most)
+                crops = [picture.read(Box(x, y, size, size), patch_px, patch_px) for x, y in corners]
+                patches[each] = np.stack([with_white_background(crop) for crop in crops])
     return patches
-
-
-def _decode(data: bytes, max_pixels: int) -> Pixels:
-    # Opened by class, so that the limit is ours and not the one Pillow keeps in a global.
-    opener = PngImagePlugin.PngImageFile if data.startswith(b"\x89PNG") else JpegImagePlugin.JpegImageFile
-    try:
-        with opener(io.BytesIO(data)) as stored:
-            if stored.width * stored.height > max_pixels:
-                raise TooLarge("too_large", f"The picture has more than {max_pixels:,} pixels. Crop it.")
-            image = ImageOps.exif_transpose(stored)
-            if image.mode.startswith("I"):  # 16-bit grey, which Pillow would clip instead of scaling.
-                image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
-            if image.has_transparency_data:
-                image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
-            return np.asarray(image.convert("RGB"))
-    except (OSError, SyntaxError, ValueError) as error:
-        raise InvalidInput("unreadable_image", "The picture is not a whole PNG or JPEG. Save it as one.") from error
 
 
 def _preview_size(width: int, height: int, patch_size: int) -> tuple[int, int]:
