@@ -9,6 +9,7 @@ import uvicorn
 from playwright.sync_api import expect, sync_playwright
 
 from parfocal.api.app import create_app
+from parfocal.api.connections import LimitedConnection
 from tests.support.servers import wait_until
 
 PATIENCE_MS = 90_000
@@ -25,7 +26,14 @@ _OFFLINE = [
 def serving(archive):
     """The address of the application, run in a thread of this process."""
     with socket.create_server(("127.0.0.1", 0)) as listener:
-        config = uvicorn.Config(create_app(archive), log_config=None, access_log=False, timeout_graceful_shutdown=2)
+        config = uvicorn.Config(
+            create_app(archive),
+            http=LimitedConnection,
+            ws="none",
+            log_config=None,
+            access_log=False,
+            timeout_graceful_shutdown=2,
+        )
         server = uvicorn.Server(config)
         thread = Thread(target=server.run, args=([listener],), daemon=True)
         url = f"http://127.0.0.1:{listener.getsockname()[1]}"

@@ -14,6 +14,7 @@ from sqlalchemy import select
 from parfocal.access.keys import in_force
 from parfocal.access.sessions import sign_in_link
 from parfocal.api.app import create_app
+from parfocal.api.connections import LimitedConnection
 from parfocal.archive.handle import Archive
 from parfocal.archive.recipes import check_configured_recipe
 from parfocal.archive.scanning import scan
@@ -46,7 +47,14 @@ def run_server(paths: Sequence[Path], host: str, port: int) -> None:
     tempfile.tempdir = str(settings.scratch)  # Uploads are spooled on the data disk, not in a small /tmp.
     listener = _listen(host, port)
     # uvicorn's access log would show query strings, which hold patient identifiers.
-    config = uvicorn.Config(create_app(archive), log_config=None, access_log=False, timeout_graceful_shutdown=5)
+    config = uvicorn.Config(
+        create_app(archive),
+        http=LimitedConnection,
+        ws="none",
+        log_config=None,
+        access_log=False,
+        timeout_graceful_shutdown=5,
+    )
     _announce(
         archive,
         settings.public_url or f"http://{'127.0.0.1' if host == '0.0.0.0' else host}:{listener.getsockname()[1]}",
