@@ -11,8 +11,11 @@ from playwright.sync_api import expect
 from parfocal.access.keys import create_key
 from parfocal.access.sessions import sign_in_link
 from parfocal.archive.handle import Archive
+from parfocal.archive.metadata import Metadata
 from parfocal.archive.queries.replies import WARNINGS
 from parfocal.archive.recipes import check_configured_recipe
+from parfocal.errors import Unavailable
+from parfocal.jobs.workers import record_check, register
 from parfocal.settings import Settings
 from parfocal.slides.synthetic import write_svs
 from tests.support.archives import client_for
@@ -283,6 +286,39 @@ def test_the_rest_reference_calls_the_service_with_the_session(page):
     operation.locator("textarea").fill('{"hits": []}')
     press(operation, "Execute")
     expect(operation.locator(".live-responses-table .response .response-col_status")).to_have_text("200")
+
+
+def try_out(page, operation_id, name, content):
+    """Sends a form of the REST reference as it opens, with only a file chosen. Returns the reply."""
+    page.goto("/docs")
+    page.wait_for_load_state("networkidle")
+    operation = page.locator(f".opblock[id$='-{operation_id}']")
+    operation.locator(".opblock-summary-control").click()
+    press(operation, "Try it out")
+    operation.get_by_label("Request content type").select_option("multipart/form-data")
+    operation.locator("input[type=file]").first.set_input_files({"name": name, "mimeType": "", "buffer": content})
+    with page.expect_response(lambda reply: reply.request.method == "POST") as reply:
+        press(operation, "Execute")
+    return reply.value.json()
+
+
+def test_the_rest_references_forms_send_nothing_that_was_not_typed(site, page):
+    slide = try_out(page, "add_slide", "from-docs.svs", b"not a slide")["slide"]
+    site.client.delete(f"/slides/{slide['id']}").raise_for_status()
+    assert {field: slide[field] for field in Metadata.model_fields} == dict.fromkeys(Metadata.model_fields)
+    report = try_out(page, "load_sheet", "sheet.csv", b"slide,site\nnot-here,Lung\n")
+    assert report.get("unmatched") == [2], report
+
+
+def test_the_jobs_page_names_a_worker_that_has_stopped(site, page):
+    with site.archive.write() as session:
+        worker = register(session, "elsewhere", "bulk")
+        record_check(worker, Unavailable("device_failed", f"The GPU failed ({MARKUP})."), 1)
+    page.goto("/jobs")
+    expect(page.locator(".notice.warning")).to_contain_text(f"has stopped taking jobs. The GPU failed ({MARKUP}).")
+    with site.archive.write() as session:
+        record_check(register(session, "elsewhere", "bulk"), None, 0)
+    expect(page.locator(".notice.warning")).to_have_count(0)
 
 
 def test_a_missing_slide_says_where_to_go(page):

@@ -51,9 +51,21 @@ def complete_schema(app: FastAPI) -> None:
             for method, operation in methods.items():
                 if example := _EXAMPLES.get(operation["operationId"]):
                     operation["requestBody"]["content"]["application/json"].setdefault("example", example)
+                for media_type, body in operation.get("requestBody", {}).get("content", {}).items():
+                    if "form" in media_type:
+                        _leave_fields_blank(schema, body["schema"])
                 creates = method == "post" and any(str(each) in operation["responses"] for each in idempotency.CREATED)
                 if creates and _IDEMPOTENCY_KEY not in operation.setdefault("parameters", []):
                     operation["parameters"].append(_IDEMPOTENCY_KEY)
         return schema
 
     app.openapi = openapi  # type: ignore[method-assign]
+
+
+def _leave_fields_blank(schema: dict[str, Any], form: dict[str, Any]) -> None:
+    """/docs would fill each field that has no default with "string" or its least number, and send that as given."""
+    if reference := form.get("$ref"):
+        form = schema["components"]["schemas"][reference.rpartition("/")[2]]
+    for field in form["properties"].values():
+        if field.get("default") is None and field.get("format") != "binary":
+            field.setdefault("example", "")

@@ -8,7 +8,7 @@ from typing import Annotated
 from fastapi import APIRouter, Request
 from pydantic import BaseModel, ConfigDict, Field
 from starlette.concurrency import run_in_threadpool
-from starlette.datastructures import UploadFile
+from starlette.datastructures import FormData, UploadFile
 
 from parfocal.api.auth import Admin, Integration, OpenArchive, Viewer
 from parfocal.api.limits import allow_body
@@ -82,9 +82,9 @@ async def load_sheet(_: Integration, archive: OpenArchive, request: Request) -> 
         files = {name: part for name in ("file", "labels") if isinstance(part := form.get(name), UploadFile)}
         if "file" not in files:
             raise InvalidInput("no_file", "Send the sheet in a part named `file`, as `curl -F file=@sheet.csv` does.")
-        fields = {
-            name: form.getlist(name) if name in ("column", "keep") else form[name] for name in form.keys() - files
-        }
+        # A form sends its blank fields too.
+        given = FormData([(name, value) for name, value in form.multi_items() if name not in files and value != ""])
+        fields = {name: given.getlist(name) if name in ("column", "keep") else given[name] for name in given}
         return await run_in_threadpool(_load_sheet, archive, files, SheetOptions.model_validate(fields))
 
 
