@@ -1,8 +1,9 @@
+import faiss
 import numpy as np
 import pytest
 
 from parfocal_models.errors import ModelError
-from parfocal_models.hashing import fit_hasher, itq
+from parfocal_models.hashing import BITS, fit_hasher, itq
 from tests.support.entries import hamming_distances
 
 
@@ -38,15 +39,14 @@ def test_itq_never_moves_away_from_the_corners():
 def test_tuning_keeps_more_neighbours_on_their_own_slide(test_data):
     with np.load(test_data / "tcga-features/bags.npz") as bags:
         features, slides = bags["features"], np.repeat(np.arange(len(bags["counts"])), bags["counts"])
-    unseen, owners = features[1:40_000:8], slides[1:40_000:8]
 
     def share_kept(method):
-        bits = np.unpackbits(fit_hasher(features[40_000::10], method).encode(unseen), axis=1) - np.float32(0.5)
-        similarities = bits @ bits.T
-        np.fill_diagonal(similarities, -np.inf)
-        return np.mean(owners[similarities.argmax(axis=1)] == owners)
+        codes, index = fit_hasher(features, method).encode(features), faiss.IndexBinaryFlat(BITS)
+        index.add(codes[::2])
+        return np.mean(slides[::2][index.search(codes[1::20], 5)[1]] == slides[1::20, None])
 
-    assert share_kept("tuned") > share_kept("itq")
+    # The gain is about 0.023, and another seed or processor moves each share by about 0.002.
+    assert share_kept("tuned") > share_kept("itq") + 0.01
 
 
 def test_identical_patches_are_no_obstacle():
