@@ -12,7 +12,7 @@ from pydantic import BaseModel, ValidationError
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 
-from parfocal.errors import InvalidInput, ParfocalError, in_plain_words
+from parfocal.errors import InvalidInput, ParfocalError, Unavailable, in_plain_words
 from parfocal.jobs.faults import DATABASE_AWAY, explain
 
 MEDIA_TYPE = "application/problem+json"
@@ -88,5 +88,6 @@ def _explain(error: Exception) -> tuple[int, str, str]:
         case ClientDisconnect():
             return 400, "incomplete_request", "The connection closed before the request was complete. Send it again."
     fault = explain(error, in_log_as="this reply's X-Request-Id")
-    log.warning("A request failed: %s", fault.code)
+    if isinstance(fault, Unavailable):  # Anything else is logged with its stack.
+        log.warning("A request failed: %s", fault.code)
     return fault.http_status, fault.code, fault.message

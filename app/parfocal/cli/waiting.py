@@ -131,13 +131,16 @@ def wait_for_refits(archive: Archive) -> None:
 
 def settle_search(archive: Archive) -> None:
     """Sees to any refit that is waiting or called for, starting workers only then."""
-    while True:
+
+    def pending() -> str | None:
         with archive.write() as session:
-            if (job_id := hasten_refit(session)) is None:
-                return
+            return hasten_refit(session)
+
+    if pending():
         say("Fitting the search to the archive first.")
         with embedded_workers(archive.settings):
-            wait_for_job(archive, job_id, "Fitting the search to the archive")
+            while job_id := pending():
+                wait_for_job(archive, job_id, "Fitting the search to the archive")
 
 
 class _Idleness:
