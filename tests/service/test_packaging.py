@@ -24,7 +24,12 @@ def test_the_wheel_indexes_and_searches_outside_the_checkout(tmp_path, recipe):
     (next(venv.glob("lib/*/site-packages")) / "dependencies.pth").write_text(site.getsitepackages()[0])
 
     def run(program, *arguments):
-        environment = {**os.environ, "PARFOCAL_HOME": str(tmp_path / "home"), "PARFOCAL_RECIPE": recipe}
+        environment = {
+            **os.environ,
+            "PARFOCAL_HOME": str(tmp_path / "home"),
+            "PARFOCAL_RECIPE": recipe,
+            "PYTHONPATH": "",
+        }
         return subprocess.check_output([venv / "bin" / program, *arguments], cwd=tmp_path, env=environment, text=True)
 
     assert run("python", "-c", "import parfocal_workers; print(parfocal_workers.__file__)").startswith(str(venv))

@@ -1,4 +1,5 @@
 import json
+import os
 import subprocess
 import sys
 from contextlib import contextmanager
@@ -100,7 +101,7 @@ def test_the_whole_network_is_trained(indexed, indexed_with, folder):
 
 
 def test_byol_learns_to_match_views(indexed, indexed_with, folder):
-    settings = BRIEFLY | {"epochs": 5, "learning_rate": 0.003}
+    settings = BRIEFLY | {"epochs": 15, "learning_rate": 0.003}
     result = trained(*indexed, kind="byol", base=str(folder / "tiny-encoder"), magnifications=[20], **settings)
     measures = result["held_out"]["20x"]
     assert measures["view_matching_after"] > measures["view_matching_before"]
@@ -129,7 +130,8 @@ def test_a_killed_job_resumes_to_the_same_weights(indexed):
     archive, client = indexed
     settings = {"kind": "encoder", "magnifications": [10], "epochs": 4, **BRIEFLY}
     job_id = client.post("/training", json=settings).json()["id"]
-    with subprocess.Popen([sys.executable, "-c", EAGER_WORKER], env=archive.settings.as_environment()) as process:
+    environment = os.environ | archive.settings.as_environment()
+    with subprocess.Popen([sys.executable, "-c", EAGER_WORKER], env=environment) as process:
         checkpoint = wait_until(lambda: next(archive.settings.home.rglob("checkpoint.pt"), None), seconds=200)
         process.kill()
     assert client.get(f"/jobs/{job_id}").json()["status"] == "running"
