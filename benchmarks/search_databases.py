@@ -14,7 +14,6 @@ from benchmarks.report import cached
 from benchmarks.search_archives import Grower, RealBags, fingerprint
 from parfocal.archive.bags import Bag
 from parfocal.archive.handle import Archive
-from parfocal.archive.metadata import set_metadata
 from parfocal.archive.recipes import adopt_recipe
 from parfocal.archive.storing import request_refit, store_bags
 from parfocal.db.base import Base
@@ -23,7 +22,7 @@ from parfocal.db.tables.slides import Slide
 from parfocal.jobs.queue import Priority
 from parfocal.settings import Settings
 from parfocal_models.recipes import imported_recipe
-from tests.support.archives import run_jobs
+from tests.support.archives import run_jobs, set_metadata
 from tests.support.servers import Postgres
 
 QUERIES = 100

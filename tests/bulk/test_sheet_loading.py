@@ -4,7 +4,7 @@ import pytest
 from sqlalchemy import select
 
 from parfocal.archive.deletion import delete_patient, delete_slide
-from parfocal.archive.linking import edit_slide
+from parfocal.archive.editing import edit_slide
 from parfocal.archive.metadata import Metadata
 from parfocal.archive.scanning import scan
 from parfocal.archive.sheets import loading
@@ -12,8 +12,8 @@ from parfocal.archive.sheets.folders import read_sheets
 from parfocal.archive.sheets.matching import places_of
 from parfocal.archive.sheets.reading import Options
 from parfocal.archive.slides import get_slide
-from parfocal.db.tables.sheets import SheetRow
 from parfocal.db.tables.slides import Slide
+from parfocal.db.tables.statements import Statement
 from tests.bulk.shares import column, load, put, put_stubs, slides
 from tests.support.archives import add_bags, client_for, features_near
 
@@ -126,7 +126,7 @@ def test_a_name_beside_a_longer_path_is_a_relative_path(archive, share):
     assert column(archive, "patient") == {"A1.svs": "Top", "sub/A1.svs": "Sub", "other/A1.svs": None, "B.ndpi": None}
 
 
-def test_an_old_sheet_undoes_no_correction_and_blanks_erase_nothing(archive, share):
+def test_an_old_sheet_undoes_no_edit_and_blanks_erase_nothing(archive, share):
     scan(archive, put_stubs(share, "A.svs", "B.svs", "C.svs"))
     old = "slide,site,diagnosis\nA,Kidney,KIRC\nB,kidney ,KIRC\nC,KIDNEY.,KIRC\n"
     load(archive, old)
@@ -134,8 +134,8 @@ def test_an_old_sheet_undoes_no_correction_and_blanks_erase_nothing(archive, sha
     edit(archive, "B.svs", diagnosis="KICH")
     edit(archive, "C.svs", diagnosis=None)
     report = load(archive, old + "D,Lung,LUAD")
-    assert (report.outdated, report.slides_changed) == ([2, 3, 4], 0)
-    assert column(archive, "diagnosis") == {"A.svs": "KIRP", "B.svs": "KICH", "C.svs": None}
+    assert (report.outdated, report.slides_changed) == ([3, 4], 1)
+    assert column(archive, "diagnosis") == {"A.svs": "KIRC", "B.svs": "KICH", "C.svs": None}
     assert set(column(archive, "site").values()) == {"Kidney"}
 
     load(archive, "slide,diagnosis\nB,Oncocytoma")
@@ -188,7 +188,7 @@ def test_a_dry_run_shows_the_changes_and_stores_nothing(archive, share):
 
 def test_a_load_that_fails_half_way_leaves_nothing(archive, share, monkeypatch):
     scan(archive, put_stubs(share, "A.svs"))
-    monkeypatch.setattr(loading, "apply_cases", lambda *_: 1 / 0)
+    monkeypatch.setattr(loading, "refresh_metadata", lambda *_: 1 / 0)
     with pytest.raises(ZeroDivisionError):
         load(archive, "slide,site\nA,Lung")
     assert column(archive, "site") == {"A.svs": None}
@@ -214,7 +214,7 @@ def test_sheets_and_scans_do_not_bring_back_the_deleted(archive, share):
     assert load(archive, sheet).deleted == [2, 3, 5]
     assert column(archive, "patient") == {"B.svs": "stays", "y/C.svs": None}
     with archive.read() as session:
-        assert session.scalars(select(SheetRow.key)).all() == ["b"]
+        assert session.scalars(select(Statement.key)).all() == ["b"]
 
 
 def test_over_rest_a_sheet_reaches_search_or_is_refused_whole(open_archive):

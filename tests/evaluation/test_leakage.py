@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from parfocal.search.evaluation.advising import advise
-from parfocal.search.evaluation.cohort import dealt, linked_patients, sampled
+from parfocal.search.evaluation.cohort import dealt, sampled
 from parfocal.search.evaluation.protocol import evaluate
 from parfocal.search.evaluation.results import EvaluationRequest
 from parfocal.search.evaluation.trials import Trial
@@ -91,18 +91,6 @@ def test_shuffled_labels_earn_no_advice():
     advice = advise(study_from(shuffled(best_seen_at({"Kidney": 5, "Lung": 20}))))
     assert advice.preferred == ["single"]
     assert not any(its.sites for its in advice.methods.values())
-
-
-names = st.sampled_from([None, None, *"abcdef"])
-
-
-@given(st.lists(st.tuples(names, names), max_size=12))
-def test_slides_are_one_patient_exactly_when_a_chain_of_identifiers_joins_them(rows):
-    joined = np.array([[any(x and x == y for x, y in zip(a, b, strict=True)) for b in rows] for a in rows], bool)
-    for _ in rows:
-        joined |= joined @ joined
-    patients = linked_patients(rows)
-    assert [[a is not None and a == b for b in patients] for a in patients] == joined.tolist()
 
 
 @given(st.lists(st.integers(0, 20), min_size=1, max_size=80))

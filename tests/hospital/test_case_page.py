@@ -1,9 +1,8 @@
 import pytest
 from playwright.sync_api import expect
 
-from parfocal.archive.metadata import set_metadata
 from parfocal.db.tables.slides import Slide
-from tests.support.archives import add_bags, client_for, features_near
+from tests.support.archives import add_bags, client_for, features_near, set_metadata
 from tests.support.browser import chromium, serving, watched_page
 
 

@@ -5,12 +5,10 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from parfocal.archive.deletion import delete_patient
-from parfocal.archive.linking import link_known_metadata
-from parfocal.archive.metadata import set_metadata
 from parfocal.db.base import new_id
 from parfocal.db.tables.slides import Slide
 from parfocal.errors import Conflict
-from tests.support.archives import add_bags, client_for, features_near
+from tests.support.archives import add_bags, client_for, features_near, set_metadata
 
 
 class Laboratory:
@@ -29,7 +27,6 @@ class Laboratory:
         with self.archive.write() as session:
             session.add(slide := Slide(name="scan", origin="pacs"))
             set_metadata(session, [(slide, {"accession": accession, **metadata})], source)
-            link_known_metadata(session, [slide])
         return slide.id
 
     def slide(self, slide_id, *fields):

@@ -3,7 +3,7 @@ import subprocess
 
 import pytest
 
-from parfocal.archive.residue import finish_interrupted_deletions
+from parfocal.archive.leftovers import finish_interrupted_deletions
 from parfocal.archive.scanning import scan
 from parfocal.search.index import Index
 from tests.support.archives import add_bags, client_for, features_near, run_jobs
@@ -135,7 +135,7 @@ def test_namesakes_of_other_issuers_are_spared(open_archive, database_url):
     assert command(archive, "delete", "patient", "7", "--yes", status=2).code == "ambiguous_patient"
     assert command(archive, "delete", "patient", "8", "--yes", status=2).code == "patient_not_found"
     command(archive, "delete", "patient", "7", "--issuer", "North", "--yes")
-    assert names(archive) == ["south", "unnamed", "whose"]
+    assert names(archive) == ["south", "unnamed"]
 
     client = client_for(archive)
     assert put_case(client, "1", patient="7", issuer="South").is_success
@@ -147,7 +147,7 @@ def test_an_interrupted_deletion_is_finished_and_other_folders_are_not_touched(o
     client = client_for(archive)
     slide = client.post("/slides", files={"file": ("a.svs", (share / "other.svs").read_bytes())}).json()["slide"]
     (archive.settings.uploads / "of-another-database").mkdir()
-    monkeypatch.setattr("parfocal.archive.deletion.remove_residue", lambda *_: None)
+    monkeypatch.setattr("parfocal.archive.deletion.remove_leftovers", lambda *_: None)
     client.delete(f"/slides/{slide['id']}").raise_for_status()
     assert (archive.settings.uploads / slide["id"]).exists()
     finish_interrupted_deletions(archive)

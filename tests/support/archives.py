@@ -6,8 +6,9 @@ from fastapi.testclient import TestClient
 from parfocal.access.keys import create_key
 from parfocal.api.app import create_app
 from parfocal.archive.bags import Bag
-from parfocal.archive.metadata import set_metadata
 from parfocal.archive.recipes import adopt_recipe
+from parfocal.archive.refreshing import refresh_metadata
+from parfocal.archive.statements import add_statements
 from parfocal.archive.status import mark_ready
 from parfocal.archive.storing import store_bags
 from parfocal.db.base import new_id
@@ -26,6 +27,12 @@ def client_for(archive, role="admin"):
         key = create_key(session, f"a {role}", role)
     headers = {"Authorization": f"Bearer {key}"}
     return TestClient(create_app(archive), base_url="http://testserver/api/v1", headers=headers)
+
+
+def set_metadata(session, said, source="edit"):
+    """For pairs of a slide and its fields."""
+    add_statements(session, source, said := list(said))
+    refresh_metadata(session, [slide.key for slide, _ in said])
 
 
 def add_bags(archive, name, features, **metadata):

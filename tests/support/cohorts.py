@@ -6,7 +6,6 @@ import numpy as np
 
 from parfocal.archive.bags import Bag
 from parfocal.archive.generations import Generation
-from parfocal.archive.metadata import set_metadata
 from parfocal.archive.recipes import adopt_recipe
 from parfocal.archive.status import mark_ready
 from parfocal.archive.storing import store_bags
@@ -18,6 +17,7 @@ from parfocal_models.hashing import fit_hasher
 from parfocal_models.metric.fitting import Summaries
 from parfocal_models.metric.summaries import fit_summarizer
 from parfocal_models.recipes import imported_recipe
+from tests.support.archives import set_metadata
 
 DIMENSIONS = 24
 
@@ -88,7 +88,7 @@ def store(archive, slides):
             session.add(slide)
             labels = {name: getattr(each, name) for name in ("diagnosis", "site", "institution")}
             patient = None if each.patient is None else f"P-{each.patient}"
-            set_metadata(session, [(slide, {**labels, "patient": patient})], "edit", inherited=each.inherited)
+            set_metadata(session, [(slide, {**labels, "patient": patient})])
             stored.append((slide, {at: Bag(features) for at, features in bags.items()}))
         store_bags(session, recipe.key, stored)
         for slide, _ in stored:

@@ -5,9 +5,8 @@ from collections import Counter
 
 import pytest
 
-from parfocal.archive.metadata import set_metadata
 from parfocal.db.tables.slides import Slide
-from tests.support.archives import add_bags, client_for, features_near
+from tests.support.archives import add_bags, client_for, features_near, set_metadata
 
 CHOICES = {
     "site": ["Kidney", "Œsophagus", None],

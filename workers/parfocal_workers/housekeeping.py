@@ -6,7 +6,7 @@ from sqlalchemy import ColumnElement, delete, func, select
 from sqlalchemy.orm import InstrumentedAttribute, aliased
 
 from parfocal.archive.handle import Archive
-from parfocal.archive.residue import finish_interrupted_deletions
+from parfocal.archive.leftovers import finish_interrupted_deletions
 from parfocal.db.base import now
 from parfocal.db.batches import batched
 from parfocal.db.database import state_of

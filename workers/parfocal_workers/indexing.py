@@ -3,19 +3,25 @@
 import time
 from pathlib import Path
 
+from sqlalchemy import delete
 from sqlalchemy.orm import Session
 
-from parfocal.archive import contents
+from parfocal.archive import contents, tombstones
 from parfocal.archive.bags import features_of
-from parfocal.archive.deletion import drop_if_deleted
+from parfocal.archive.erasing import Erasure
 from parfocal.archive.handle import Archive
+from parfocal.archive.leftovers import remove_leftovers
 from parfocal.archive.packing import pack
 from parfocal.archive.recipe_change import follow_indexing
 from parfocal.archive.recipes import recipe_for_indexing
-from parfocal.archive.status import mark_ready
+from parfocal.archive.sheets.matching import pass_rows_on
+from parfocal.archive.status import ask_for_attention, mark_ready
 from parfocal.archive.storing import store_bags
 from parfocal.db.database import state_of
+from parfocal.db.tables.audit import Tombstone
 from parfocal.db.tables.slides import Preview, Slide
+from parfocal.db.tables.statements import Statement
+from parfocal.errors import SlideError
 from parfocal.jobs.leases import Lease
 from parfocal.jobs.queue import Priority, finish
 from parfocal_models.encoders import load_encoders
@@ -23,26 +29,30 @@ from parfocal_models.recipes import Recipe
 from parfocal_workers.pipeline import Processed, process_slide
 from parfocal_workers.sources import Source, come_back_later, source_of
 
+_HOLDS_DELETED = (
+    "content_deleted",
+    "The file now holds a slide that was deleted from the archive, so it is not read. Put the former file back.",
+)
+
 
 def index_slide(archive: Archive, lease: Lease) -> None:
     """`embed` opens it, finds tissue, chooses patches, reads and embeds them; `store_bags` hashes and stores."""
     recipe = recipe_for_indexing(archive)
-    with source_of(archive, lease, indexing=True) as source:
-        if _needs_no_embedding(archive, lease, source):
-            return
-        source.begin_fingerprint()
-        processed = embed(archive, source, recipe)
-        fingerprint = source.fingerprint()
-    with lease.write() as session:
-        slide = session.get_one(Slide, lease.slide_key)
-        if _ends_here(session, archive, lease, slide, fingerprint):
-            return
-        if state_of(session).recipe_key == recipe.key:
-            _record(session, lease, slide, fingerprint)
-            store_bags(session, recipe.key, [(slide, processed.bags)])
-            _succeed(session, lease, slide, processed)
-            return
-    come_back_later(lease)  # The archive has changed its recipe meanwhile.
+    try:
+        with source_of(archive, lease, indexing=True) as source:
+            with archive.read() as session:
+                may_be_known = contents.may_be_known(session, source.slide)
+            if may_be_known and _commit(archive, lease, source.fingerprint(), recipe, None):
+                return
+            source.begin_fingerprint()
+            processed = embed(archive, source, recipe)
+            fingerprint = source.fingerprint()
+    except SlideError:
+        with lease.write() as session:
+            pass_rows_on(session, session.get_one(Slide, lease.slide_key))
+        raise
+    if not _commit(archive, lease, fingerprint, recipe, processed):
+        come_back_later(lease)  # The archive has changed its recipe meanwhile.
 
 
 def embed(archive: Archive, source: Source, recipe: Recipe) -> Processed:
@@ -64,33 +74,50 @@ def embed_file(archive: Archive, lease: Lease) -> None:
         lease.succeed(session, attachment=pack({"features": features_of(processed.bags)}))
 
 
-def _needs_no_embedding(archive: Archive, lease: Lease, source: Source) -> bool:
-    with archive.read() as session:
-        if not contents.may_be_known(session, source.slide):
-            return False
-    fingerprint = source.fingerprint()
+def _commit(archive: Archive, lease: Lease, fingerprint: str, recipe: Recipe, processed: Processed | None) -> bool:
+    """Says whether the job is over. Content that is deleted, already indexed or a copy needs nothing `processed`."""
     with lease.write() as session:
-        return _ends_here(session, archive, lease, session.get_one(Slide, lease.slide_key), fingerprint)
+        slide = session.get_one(Slide, lease.slide_key)
+        if (tombstone := _tombstone_of(session, slide, fingerprint)) is None:
+            return _store(session, lease, slide, fingerprint, recipe, processed)
+        if slide.fingerprint or slide.unconfirmed:  # The slide that was there is not at fault, and stays.
+            session.execute(delete(Statement).where(Statement.slide_key == slide.key, Statement.content.is_(None)))
+            finish(session, lease.job(session), "failed", SlideError(*_HOLDS_DELETED))
+            ask_for_attention(session, slide, *_HOLDS_DELETED)
+            return True
+        erasure = Erasure(session, archive.settings, tombstone.deletion_id, tombstone.of_patient)
+        erasure.erase_slide(slide)
+    remove_leftovers(archive, erasure.leftovers)
+    return True
 
 
-def _ends_here(session: Session, archive: Archive, lease: Lease, slide: Slide, fingerprint: str) -> bool:
-    """Ends the job if the content is a deleted slide's, this slide's as already indexed, or another slide's."""
-    if drop_if_deleted(session, archive.settings, slide, fingerprint):
+def _tombstone_of(session: Session, slide: Slide, fingerprint: str) -> Tombstone | None:
+    key = tombstones.by_content(fingerprint)
+    tombstone = tombstones.find(session, [key]).get(key) if slide.fingerprint != fingerprint else None
+    if tombstone and slide.origin == "upload" and not tombstone.of_patient:  # An upload is deliberate.
+        tombstones.admit(session, [key])
+        return None
+    return tombstone
+
+
+def _store(
+    session: Session, lease: Lease, slide: Slide, fingerprint: str, recipe: Recipe, processed: Processed | None
+) -> bool:
+    is_current = contents.is_up_to_date(slide, fingerprint)
+    if not is_current and (original := contents.original_of(session, slide, fingerprint)):
+        finish(session, lease.job(session), "failed", contents.record_duplicate(session, slide, original))
         return True
-    if contents.is_up_to_date(slide, fingerprint):
-        _record(session, lease, slide, fingerprint)
-        _succeed(session, lease, slide, None)
+    processed = processed if not is_current and state_of(session).recipe_key == recipe.key else None
+    is_done = is_current or processed is not None
+    # What may yet turn out to be a damaged file is not recorded, or its sound successor would count as a change.
+    contents.record_contents(session, {slide: fingerprint if is_done or slide.fingerprint == fingerprint else None})
+    if slide.status == "queued":  # Its content has another scale, and a new job.
         return True
-    if original := contents.original_of(session, slide, fingerprint):
-        _record(session, lease, slide, fingerprint)
-        finish(session, lease.job(session), "failed", contents.mark_duplicate(session, slide, original))
-        return True
-    return False
-
-
-def _record(session: Session, lease: Lease, slide: Slide, fingerprint: str) -> None:
-    confirmed = lease.job(session).payload.get("confirmed", False)
-    contents.record_content(session, slide, fingerprint, confirmed=confirmed)
+    if processed is not None:
+        store_bags(session, recipe.key, [(slide, processed.bags)])
+    if is_done:
+        _succeed(session, lease, slide, processed)
+    return is_done
 
 
 def _succeed(session: Session, lease: Lease, slide: Slide, processed: Processed | None) -> None:

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from datetime import timedelta
 from pathlib import Path
 
-from filelock import FileLock, Timeout
+from filelock import Timeout
 from pydicom.filereader import read_partial
 from sqlalchemy import select
 from sqlalchemy.orm import Session
@@ -16,16 +16,17 @@ from sqlalchemy.orm import Session
 from parfocal.archive.handle import Archive
 from parfocal.archive.intake import register_upload, upload_folder
 from parfocal.archive.metadata import MAX_TEXT, Metadata, tidy
-from parfocal.archive.status import queue_indexing
-from parfocal.archive.tombstones import admit, buried
+from parfocal.archive.partial_files import partial_folder, place, transfer_lock
+from parfocal.archive.statements import await_content
+from parfocal.archive.status import drop_features, queue_indexing
+from parfocal.archive.tombstones import admit, deleted_among
 from parfocal.db.base import now
 from parfocal.db.tables.hospital import FetchedSeries, Pacs
 from parfocal.db.tables.slides import Slide
 from parfocal.errors import ParfocalError, TooLarge, Unavailable
 from parfocal.hospital.dicomweb import DicomWeb, Series
-from parfocal.hospital.partial import partial_folder, place
-from parfocal.hospital.polling import fetch_unasked, marks_of
-from parfocal.jobs.leases import Lease
+from parfocal.hospital.polling import fetch_unasked, tombstone_keys_of
+from parfocal.jobs.leases import Lease, LeaseLost
 from parfocal.jobs.queue import Priority
 from parfocal.slides.discovery import slide_file
 
@@ -70,14 +71,14 @@ class Transfer:
         while True:
             folder.mkdir(parents=True, exist_ok=True)
             with suppress(Timeout, FileNotFoundError):
-                lock = FileLock(folder / "lock", timeout=1).acquire()
+                lock = transfer_lock(folder, 1).acquire()
                 break
             self.lease.report(self.lease.progress)
         (staging := folder / "instances").mkdir(exist_ok=True)
         with lock:
             try:
                 yield staging
-            except (ParfocalError, Deleted) as error:
+            except (ParfocalError, Deleted, LeaseLost) as error:
                 if not isinstance(error, Unavailable):
                     shutil.rmtree(staging)
                 raise
@@ -160,7 +161,9 @@ class Transfer:
             if (slide := self._slide(session)) is None:
                 raise Deleted
             slide.relative_path = file.path.relative_to(folder.parent).as_posix()
-            slide.size_bytes, slide.mtime_ns, slide.fingerprint = file.size_bytes, file.mtime_ns, None
+            slide.size_bytes, slide.mtime_ns = file.size_bytes, file.mtime_ns
+            drop_features(session, slide)
+            await_content(session, [slide])
             queue_indexing(session, [slide], Priority.SOMEONE_WAITS)
             self._look_again_later(session)
 
@@ -173,8 +176,8 @@ class Transfer:
     def _check_not_deleted(self, session: Session) -> None:
         """Only a request for this very series brings back a deleted slide, and nothing a deleted patient."""
         if self.lease.payload["asked"] and self.lease.payload["series_uid"]:
-            admit(session, marks_of(self.series))
-        elif buried(session, marks_of(self.series)):
+            admit(session, tombstone_keys_of(self.series))
+        elif deleted_among(session, tombstone_keys_of(self.series)):
             raise Deleted
 
     def _slide(self, session: Session) -> Slide | None:

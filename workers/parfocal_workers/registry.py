@@ -8,6 +8,7 @@ HANDLERS = {
     "scan": "parfocal_workers.scanning:scan",
     "change_recipe": "parfocal_workers.recipe_change:change_recipe",
     "reembed": "parfocal_workers.recipe_change:reembed",
+    "refresh_metadata": "parfocal_workers.metadata:refresh_all",
     "refit": "parfocal_workers.refit:refit",
     "check_features": "parfocal_workers.refit:refit_if_misscaled",
     "evaluate": "parfocal_workers.evaluation:evaluate",
@@ -20,6 +21,7 @@ HANDLERS = {
 DUTIES = {
     "parfocal_workers.sweeper:sweep": 2.0,
     "parfocal.archive.upkeep.clock:correct_times": 60.0,
+    "parfocal.archive.leftovers:retry_emptying_write_ahead_log": 2.0,
     "parfocal.archive.marks:refresh_marks": 60.0,
     "parfocal.archive.drift:refit_if_drifted": 60.0,
     "parfocal.hospital.deliveries:deliver": 1.0,

@@ -15,7 +15,7 @@ from parfocal.access.audit import Action, Deed, collect, record
 from parfocal.access.principals import Principal
 from parfocal.archive.handle import Archive
 from parfocal.archive.metadata import tidy
-from parfocal.archive.tombstones import accession_mark, pseudonym
+from parfocal.archive.tombstones import by_accession, pseudonyms
 from parfocal.db.base import is_id
 
 _NOBODY = Principal("anonymous", "Not signed in", "viewer")
@@ -74,7 +74,7 @@ class Auditor:
     def _record(self, deed: Deed, targets: list[str], accession: str | None) -> bool:
         if accession:
             with self._archive.read() as session:
-                targets = [*targets, pseudonym(session, accession_mark(accession))]
+                targets = [*targets, pseudonyms(session)(by_accession(accession))]
         return record(self._archive.settings, deed, targets)
 
     def _repeats(self, *request: object) -> bool:

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 from fastapi import Request, Response
 from pydantic import BaseModel
 from python_multipart.multipart import parse_options_header
-from sqlalchemy import delete, update
+from sqlalchemy import case, delete, literal, select, true, update
 from sqlalchemy.exc import OperationalError
 from starlette.concurrency import run_in_threadpool
 from starlette.exceptions import HTTPException
@@ -23,6 +23,7 @@ from parfocal.api.problems import problem_response
 from parfocal.archive.handle import Archive
 from parfocal.db.base import now
 from parfocal.db.tables.hospital import IdempotentRequest
+from parfocal.db.tables.slides import Slide
 from parfocal.errors import Conflict, InvalidInput, ParfocalError
 
 if TYPE_CHECKING:
@@ -96,7 +97,8 @@ class Idempotency:
         if held:
             with suppress(HTTPException, ClientDisconnect):
                 await seen.drain()  # The route may have had no use for the body.
-            await run_in_threadpool(record.store, _reply_of(request, seen, held))
+            shown = getattr(request.state, "slide_id", None) or request.path_params.get("slide_id")
+            await run_in_threadpool(record.store, _reply_of(request, seen, held), shown)
         for message in held:
             await send(message)
 
@@ -170,10 +172,14 @@ class _Record:
         with self._archive.write() as session:
             row = session.get(IdempotentRequest, self._digest)
             if row is None or row.expires_at < now():
-                session.merge(IdempotentRequest(digest=self._digest, reply=None, expires_at=now() + _CLAIM))
+                session.merge(
+                    IdempotentRequest(digest=self._digest, reply=None, slide_id=None, expires_at=now() + _CLAIM)
+                )
                 return None
         if row.reply is None:
             raise Conflict("request_in_progress", f"A request with this {HEADER} is still running. Repeat it shortly.")
+        if not row.reply:
+            raise Conflict("already_created", "This was done before, and its slide or patient has since been deleted.")
         return _Reply.model_validate_json(self._cipher().decrypt(row.reply))
 
     async def keep_claim(self) -> None:
@@ -181,8 +187,11 @@ class _Record:
             await asyncio.sleep(_CLAIM.total_seconds() / 3)
             await run_in_threadpool(self._update, expires_at=now() + _CLAIM)
 
-    def store(self, reply: _Reply) -> None:
-        self._update(reply=self._cipher().encrypt(reply.model_dump_json().encode()), expires_at=now() + KEPT_FOR)
+    def store(self, reply: _Reply, slide_id: str | None) -> None:
+        """Empty if the slide that it shows has been deleted already."""
+        sealed = literal(self._cipher().encrypt(reply.model_dump_json().encode()))
+        is_there = select(Slide.key).where(Slide.id == slide_id).exists() if slide_id else true()
+        self._update(reply=case((is_there, sealed), else_=b""), slide_id=slide_id, expires_at=now() + KEPT_FOR)
 
     def release(self) -> None:
         with suppress(OperationalError), self._archive.database.write_alongside() as session:

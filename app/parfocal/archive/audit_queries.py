@@ -9,7 +9,7 @@ from sqlalchemy import select
 from parfocal.access.audit import Action, EntryView, collect
 from parfocal.archive.handle import Archive
 from parfocal.archive.metadata import Text
-from parfocal.archive.tombstones import accession_mark, pseudonym
+from parfocal.archive.tombstones import by_accession, pseudonyms
 from parfocal.db.paging import Page, Paging, newest_first
 from parfocal.db.tables.audit import AuditEntry
 from parfocal.db.tables.slides import Slide
@@ -52,6 +52,6 @@ def list_entries(archive: Archive, asked: AuditQuery) -> Page[EntryView]:
             if value:
                 slides = session.execute(select(Slide.id, Slide.accession).where(column == value)).all()
                 accessions = {asked.accession, *(slide.accession for slide in slides)}
-                cases = [pseudonym(session, accession_mark(each)) for each in accessions if each]
+                cases = [pseudonyms(session)(by_accession(each)) for each in accessions if each]
                 query = query.where(AuditEntry.target.in_([*(slide.id for slide in slides), *cases]))
         return newest_first(session, query, AuditEntry.key, asked, EntryView.of)

@@ -1,5 +1,6 @@
 """Bags, and their rows."""
 
+import hashlib
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
 
@@ -27,6 +28,15 @@ Bags = dict[int, Bag]
 
 def features_of(bags: Bags) -> dict[int, NDArray[np.float16]]:
     return {magnification: bag.features for magnification, bag in bags.items()}
+
+
+def fingerprint_of(bags: Bags) -> str:
+    """Stands for the content of imported features, which have no file."""
+    content = hashlib.sha256()
+    for magnification, bag in sorted(bags.items()):
+        content.update(bytes([magnification]) + bag.features.tobytes())
+        content.update(b"" if bag.positions is None else bag.positions.tobytes())
+    return content.hexdigest()
 
 
 def load_bags(

@@ -1,11 +1,17 @@
-"""What a slide's fingerprint shows: that its file is as it was, is another image now, or is a copy."""
+"""What a slide's content is, and what follows when it changes. Scans, uploads, fetches and imports all end here."""
 
-from sqlalchemy import select
+from collections.abc import Mapping
+
+from sqlalchemy import delete, select
 from sqlalchemy.orm import Session
 
-from parfocal.archive.linking import link_known_metadata
-from parfocal.archive.status import mark_faulty, queue_indexing
-from parfocal.db.tables.slides import Slide
+from parfocal.archive.patients import regroup
+from parfocal.archive.refreshing import refresh_metadata
+from parfocal.archive.sheets.matching import match_again_without
+from parfocal.archive.statements import note_contents
+from parfocal.archive.status import drop_features, mark_faulty, queue_indexing
+from parfocal.db.batches import rows_where_in
+from parfocal.db.tables.slides import Preview, Slide
 from parfocal.errors import SlideError
 from parfocal.jobs.queue import Priority
 
@@ -28,22 +34,32 @@ def original_of(session: Session, slide: Slide, fingerprint: str) -> Slide | Non
     return next((twin for twin in session.scalars(twins) if twin.patches), None)
 
 
-def record_content(session: Session, slide: Slide, fingerprint: str, *, confirmed: bool) -> None:
-    """`confirmed` says that the metadata came with this very file."""
-    if slide.fingerprint not in (None, fingerprint):
-        slide.unconfirmed = not confirmed and bool(slide.sources)
-        copies = session.scalars(select(Slide).where(Slide.duplicate_of_key == slide.key)).all()
-        for copy in copies:
-            copy.duplicate_of_key = None
-        queue_indexing(session, copies, Priority.BACKLOG)
-    slide.fingerprint, slide.file_changed, slide.duplicate_of_key = fingerprint, False, None
+def record_contents(session: Session, contents: Mapping[Slide, str | None], original_key: int | None = None) -> None:
+    """Each slide's fingerprint, or None while new content is yet to be read. Metadata stays with its own content.
+
+    A slide whose scale changes by this is queued for indexing again.
+    """
+    replaced = [slide for slide, content in contents.items() if slide.fingerprint not in (None, content)]
+    for slide in replaced:
+        drop_features(session, slide)
+        session.execute(delete(Preview).where(Preview.slide_key == slide.key))
+    left = rows_where_in(session, select(Slide), Slide.duplicate_of_key, [slide.key for slide in replaced])
+    for (copy,) in left:
+        copy.duplicate_of_key = None
+    queue_indexing(session, [copy for (copy,) in left], Priority.BACKLOG)
+
+    groups = [slide.patient_group for slide in contents]
+    for slide, content in contents.items():
+        slide.fingerprint, slide.file_changed, slide.duplicate_of_key = content, False, original_key
+    note_contents(session, {slide.key: content for slide, content in contents.items() if content})
+    refresh_metadata(session, keys := [slide.key for slide in contents])
+    regroup(session, keys, groups)
 
 
-def mark_duplicate(session: Session, slide: Slide, original: Slide) -> SlideError:
-    fault = SlideError(
-        DUPLICATE, f"This file is a copy of {original.name} (slide {original.id}), which is searched in its place."
-    )
-    slide.duplicate_of_key = original.key
-    mark_faulty(session, slide, fault.code, fault.message)
-    link_known_metadata(session, [original])
-    return fault
+def record_duplicate(session: Session, slide: Slide, original: Slide) -> SlideError:
+    """Returns the fault for its job. That outlives the original, and so leaves out the original's name."""
+    record_contents(session, {slide: original.fingerprint}, original.key)
+    message = "This file is a copy of {}, which is searched in its place."
+    mark_faulty(session, slide, DUPLICATE, message.format(f"{original.name} (slide {original.id})"))
+    match_again_without(session, slide)
+    return SlideError(DUPLICATE, message.format(f"slide {original.id}"))

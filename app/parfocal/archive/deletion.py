@@ -1,30 +1,28 @@
 """Deleting slides and patients. A referenced original is never touched."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection
+from contextlib import suppress
 from datetime import datetime
-from pathlib import PurePosixPath
 
 from pydantic import BaseModel, Field
-from sqlalchemy import ColumnElement, delete, func, or_, select
+from sqlalchemy import func, select
 from sqlalchemy.orm import Session
 
 from parfocal.archive import tombstones
-from parfocal.archive.cases import forget_cases
-from parfocal.archive.evaluations import forget_labels
+from parfocal.archive.contents import record_contents
+from parfocal.archive.erasing import Erasure
 from parfocal.archive.handle import Archive
-from parfocal.archive.metadata import LABELS, tidy
-from parfocal.archive.residue import remove_residue
-from parfocal.archive.sheets.matching import forget_rows
+from parfocal.archive.leftovers import remove_leftovers
+from parfocal.archive.metadata import tidy
+from parfocal.archive.patient_records import records_of
+from parfocal.archive.patients import Identity
 from parfocal.archive.slides import get_slide, slide_path
-from parfocal.archive.tombstones import ANY_ISSUER, Gone, Mark, bury, content_mark, patient_mark
 from parfocal.db.base import new_id
-from parfocal.db.changes import record_changes
 from parfocal.db.paging import Page, Paging
 from parfocal.db.tables.audit import Tombstone
-from parfocal.db.tables.sheets import SheetRow
-from parfocal.db.tables.slides import Slide, Term
-from parfocal.errors import Conflict, NotFound
-from parfocal.settings import Settings
+from parfocal.db.tables.slides import Slide
+from parfocal.errors import NotFound, SlideError
+from parfocal.slides.discovery import fingerprint, slide_file
 
 
 class Deleted(BaseModel):
@@ -39,55 +37,32 @@ class DeletionView(BaseModel):
 
 
 def delete_slide(archive: Archive, slide_id: str) -> Deleted:
-    with archive.write() as session:
+    with archive.read() as session:
         slide = get_slide(session, slide_id)
-        erased = _erase(session, archive.settings, slide.id, Gone(_with_copies(session, Slide.key == slide.key)))
-    remove_residue(archive, erased)
-    return Deleted(id=slide.id, slide_ids=list(erased.values()))
+    _read_now(archive, [slide] if _is_unread(slide) else [])
+    with archive.write() as session:
+        erasure = Erasure(session, archive.settings, slide.id, of_patient=False)
+        erasure.erase_slide(get_slide(session, slide_id))
+    remove_leftovers(archive, erasure.leftovers)
+    return Deleted(id=slide.id, slide_ids=list(erasure.leftovers.slide_ids.values()))
 
 
 def delete_patient(archive: Archive, patient: str, issuer: str | None = None) -> Deleted:
-    deletion_id = new_id()
+    with archive.read() as session:
+        records = records_of(session, patient, issuer)
+        awaiting = {each.slide_key for each in records.statements if each.content is None}
+        changed = session.scalars(select(Slide).where(Slide.key.in_(awaiting), Slide.file_changed)).all()
+    _read_now(archive, [*filter(_is_unread, records.slides), *changed])
     with archive.write() as session:
-        erased = _erase(session, archive.settings, deletion_id, belongings(session, patient, issuer))
-    remove_residue(archive, erased)
-    return Deleted(id=deletion_id, slide_ids=list(erased.values()))
-
-
-def belongings(session: Session, patient: str, issuer: str | None) -> Gone:
-    """The patient's slides, with those that name no patient but carry one of the patient's accessions."""
-    patient, issuer = tidy(patient) or "", tidy(issuer or "")
-    issuers = set(session.scalars(select(Slide.issuer).where(Slide.patient == patient, Slide.issuer.is_not(None))))
-    if issuer is None and len(issuers) > 1:
-        names = ", ".join(sorted(map(str, issuers)))
-        raise Conflict("ambiguous_patient", f"Several issuers have a patient with this id ({names}). Name the issuer.")
-    issuer = issuer or next(iter(issuers), None)
-    # A slide that names no issuer is this patient's unless another issuer has the same id.
-    same_issuer = (
-        (Slide.issuer == issuer) if issuers - {issuer} else or_(Slide.issuer == issuer, Slide.issuer.is_(None))
-    )
-    own = (Slide.patient == patient) & same_issuer
-    carried = select(Slide.accession).where(own, Slide.accession.is_not(None))
-    others = select(Slide.accession).where(
-        Slide.accession.in_(carried), Slide.patient.is_not(None), Slide.key.not_in(select(Slide.key).where(own))
-    )
-    accessions = {each for each in session.scalars(carried.except_(others)) if each}
-    slides = _with_copies(session, own | (Slide.patient.is_(None) & Slide.accession.in_(accessions)))
-    return Gone(slides, patient, issuer, accessions)
-
-
-def drop_if_deleted(session: Session, settings: Settings, slide: Slide, fingerprint: str) -> bool:
-    """Drop a new slide, with its job, if its content shows it to be a moved or copied file of a deleted one."""
-    mark = content_mark(fingerprint)
-    if slide.fingerprint is not None or (tombstone := tombstones.tombstone_of(session, mark)) is None:
-        return False
-    if slide.origin == "upload":  # Deliberate, and perhaps the only copy, so it is admitted or fails in plain view.
-        tombstones.admit(session, [mark])
-        return False
-    gone = Gone([slide])
-    bury(session, tombstone.deletion_id, _marks(session, settings, gone), of_patient=tombstone.of_patient)
-    session.delete(slide)
-    return True
+        records = records_of(session, patient, issuer)
+        erasure = Erasure(session, archive.settings, new_id(), of_patient=True)
+        erasure.erase_patient(records)
+        if not (
+            records.slides or records.cases or records.statements or records.merges or erasure.leftovers.upload_ids
+        ):
+            raise NotFound("patient_not_found", "The archive knows no such patient. Identifiers are matched exactly.")
+    remove_leftovers(archive, erasure.leftovers)
+    return Deleted(id=erasure.deletion_id, slide_ids=list(erasure.leftovers.slide_ids.values()))
 
 
 def list_deletions(session: Session, paging: Paging, patient: str | None, issuer: str | None) -> Page[DeletionView]:
@@ -97,7 +72,7 @@ def list_deletions(session: Session, paging: Paging, patient: str | None, issuer
         Tombstone.deletion_id, Tombstone.of_patient
     )
     if patient:
-        found = tombstones.tombstones_of(session, [patient_mark(tidy(patient) or "", issuer)])
+        found = tombstones.find_all(session, Identity(tidy(patient) or "", issuer).keys_to_find)
         query = query.where(Tombstone.deletion_id.in_([tombstone.deletion_id for _, tombstone in found]))
     rows = session.execute(query.order_by(when.desc(), Tombstone.deletion_id).offset(skipped).limit(paging.limit + 1))
     items = [DeletionView(id=id, of_patient=of_patient, created_at=created_at) for id, of_patient, created_at in rows]
@@ -105,45 +80,20 @@ def list_deletions(session: Session, paging: Paging, patient: str | None, issuer
     return Page(items=items[: paging.limit], next_cursor=str(skipped + paging.limit) if more else None)
 
 
-def _with_copies(session: Session, which: ColumnElement[bool]) -> Sequence[Slide]:
-    keys = session.scalars(select(Slide.key).where(which)).all()
-    return session.scalars(select(Slide).where(Slide.key.in_(keys) | Slide.duplicate_of_key.in_(keys))).all()
+def _is_unread(slide: Slide) -> bool:
+    """And not known to be unreadable."""
+    is_waiting = slide.error_code is None or slide.origin == "reference"
+    return slide.fingerprint is None and slide.relative_path is not None and not slide.unconfirmed and is_waiting
 
 
-def _erase(session: Session, settings: Settings, deletion_id: str, gone: Gone) -> dict[int, str]:
-    """The deleted slides' ids, by key."""
-    in_sheets = session.scalar(select(SheetRow.id).where(SheetRow.patient == (gone.patient or "")).limit(1))
-    known_elsewhere = [*forget_rows(session, gone), *forget_cases(session, gone)]
-    if not (gone.slides or in_sheets or known_elsewhere):
-        raise NotFound("patient_not_found", "The archive knows no such patient. Identifiers are matched exactly.")
-    bury(
-        session, deletion_id, [*known_elsewhere, *_marks(session, settings, gone)], of_patient=gone.patient is not None
-    )
-    keys = [slide.key for slide in gone.slides]
-    record_changes(session, keys)
-    session.execute(delete(Slide).where(Slide.key.in_(keys)))
-    for field in LABELS:  # A label may be free text that names its patient.
-        in_use = select(Slide.key).where(getattr(Slide, field) == Term.spelling).exists()
-        forgotten = delete(Term).where(Term.field == field, ~in_use).returning(Term.spelling)
-        forget_labels(session, session.scalars(forgotten).all())
-    return {slide.key: slide.id for slide in gone.slides}
-
-
-def _marks(session: Session, settings: Settings, gone: Gone) -> Iterator[Mark]:
-    remaining = select(Slide.key).where(Slide.key.not_in([slide.key for slide in gone.slides])).limit(1)
-    for slide in gone.slides:
-        names = slide.name, PurePosixPath(slide.name).stem, slide.stem, slide.relative_path
-        yield from (tombstones.name_mark(name) for name in names if name)
-        if slide.root_id is None:
-            yield tombstones.upload_mark(slide.id)
-        else:
-            yield tombstones.file_mark(slide_path(session, settings, slide), slide.size_bytes)
-        # Deleting a copy must leave its original alone.
-        if slide.fingerprint and not session.scalar(remaining.where(Slide.fingerprint == slide.fingerprint)):
-            yield content_mark(slide.fingerprint)
-    yield from map(tombstones.accession_mark, gone.accessions)
-    if gone.patient is not None:
-        namesake_remains = session.scalar(remaining.where(Slide.patient == gone.patient))
-        yield patient_mark(gone.patient, gone.issuer or ANY_ISSUER)
-        if not namesake_remains:
-            yield patient_mark(gone.patient)
+def _read_now(archive: Archive, slides: Collection[Slide]) -> None:
+    """Only its fingerprint tells a file's copies, and keeps it out once it has been moved."""
+    for slide in slides:
+        with archive.read() as session:
+            path = slide_path(session, archive.settings, slide)
+        with suppress(OSError, SlideError):
+            if (file := slide_file(path)).size_bytes == slide.size_bytes:
+                content = fingerprint(file)
+                with archive.write() as session:
+                    if (row := session.get(Slide, slide.key)) and row.fingerprint == slide.fingerprint:
+                        record_contents(session, {row: content})

@@ -12,21 +12,18 @@ from parfocal.db.batches import batched
 from parfocal.db.database import BATCH_ROWS
 from parfocal.db.tables.features import DescriptorRow
 from parfocal.db.tables.slides import Slide
-from parfocal.search.entries import Descriptor, Entry
+from parfocal.search.entries import GROUP, VOTE, Descriptor, Entry
 
-LABEL_COLUMNS = tuple(getattr(Slide, name) for name in (*IDENTIFIERS, *LABELS, "diagnosis_preliminary", "unconfirmed"))
+_DOUBTS = ("diagnosis_preliminary", "unconfirmed", "conflict")
+LABEL_COLUMNS = tuple(getattr(Slide, name) for name in (*IDENTIFIERS, *LABELS, *_DOUBTS, "patient_group"))
 
 
 def labels_of(slide: Any) -> dict[str, str | None]:
-    """For a slide, or a row of `LABEL_COLUMNS`. `group` is whose slide it is, and `vote` what it may vote for."""
-    if slide.patient:
-        group = f"patient\t{slide.issuer or ''}\t{slide.patient}"  # Stored text holds no tabs.
-    else:
-        group = slide.accession and f"accession\t{slide.accession}"
+    """For a slide, or a row of `LABEL_COLUMNS`. Snapshots hold these, so none is an identifier."""
     return {
-        **{name: getattr(slide, name) for name in ("patient", "accession", *LABELS)},
-        "group": group,
-        "vote": None if slide.diagnosis_preliminary or slide.unconfirmed else slide.diagnosis,
+        **{name: getattr(slide, name) for name in LABELS},
+        GROUP: slide.patient_group and f"{slide.patient_group:x}",
+        VOTE: None if any(getattr(slide, doubt) for doubt in _DOUBTS) else slide.diagnosis,
     }
 
 

@@ -1,8 +1,7 @@
 """Importing a folder of feature files, one a slide."""
 
-import hashlib
 from collections import Counter
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -10,17 +9,20 @@ import numpy as np
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
-from parfocal.archive.bags import Bag, Bags, load_bags
+from parfocal.archive.bags import Bag, Bags, fingerprint_of, load_bags
+from parfocal.archive.contents import record_contents
 from parfocal.archive.feature_files import FEATURE_SUFFIXES, read_feature_file
 from parfocal.archive.feature_lengths import length_checked
 from parfocal.archive.handle import Archive
-from parfocal.archive.linking import link_known_metadata
 from parfocal.archive.metadata import tidy
 from parfocal.archive.recipes import adopt_recipe
 from parfocal.archive.roots import shown_name
+from parfocal.archive.sheets.matching import give_rows_to
+from parfocal.archive.statements import await_content
 from parfocal.archive.status import mark_faulty, mark_ready
 from parfocal.archive.storing import check_dimensions, postpone_refit, store_bags
-from parfocal.archive.tombstones import buried, name_mark
+from parfocal.archive.tombstones import by_content, by_name, deleted_among
+from parfocal.archive.training.provenance import carry_training_over
 from parfocal.db.tables.features import RecipeRow
 from parfocal.db.tables.slides import Slide
 from parfocal.errors import InvalidInput, SlideError
@@ -79,7 +81,7 @@ def import_features(
     for batch in _batches(found, read):
         with archive.write() as session:
             adopt_recipe(session, recipe)
-            deleted = _deleted(session, batch)
+            deleted = _deleted(session, batch, magnification)
             kept = {name: bag for name, bag in batch.items() if name not in deleted}
             _store(session, recipe, magnification, kept, imported)
             postpone_refit(session, _REFIT_WAIT_SECONDS)
@@ -90,10 +92,13 @@ def import_features(
     return imported
 
 
-def _deleted(session: Session, names: Collection[str]) -> list[str]:
-    marks = buried(session, map(name_mark, names))
-    present = set(session.scalars(select(Slide.name).where(Slide.name.in_(names)))) if marks else set()
-    return [name for name in names if name_mark(name) in marks and name not in present]
+def _deleted(session: Session, batch: dict[str, Bag | SlideError], magnification: int) -> list[str]:
+    named = deleted_among(session, map(by_name, batch))
+    present = set(session.scalars(select(Slide.name).where(Slide.name.in_(batch)))) if named else set()
+    bags = {name: bag for name, bag in batch.items() if isinstance(bag, Bag)}
+    contents = {name: by_content(fingerprint_of({magnification: bag})) for name, bag in bags.items()}
+    held = deleted_among(session, contents.values())
+    return [name for name in batch if (by_name(name) in named and name not in present) or contents.get(name) in held]
 
 
 def _batches(found: FeatureFolder, read: Callable[[Sequence[Path]], Bag]) -> Iterator[dict[str, Bag | SlideError]]:
@@ -135,12 +140,11 @@ def _store(
     held = load_bags(session, recipe.key, [slide.key for slide in slides.values()])
     new = {name: Slide(name=name, origin="import") for name in batch if name not in slides}
     session.add_all(new.values())
-    session.flush()
-    link_known_metadata(session, list(new.values()))
+    give_rows_to(session, list(new.values()))
     slides |= new
 
     recipe_row = session.get_one(RecipeRow, recipe.key)
-    changed: list[tuple[Slide, Bags]] = []
+    changed: dict[Slide, Bags] = {}
     for name, bag in _commonest_width_first(batch):
         slide = slides[name]
         imported.slide_keys.append(slide.key)
@@ -153,13 +157,24 @@ def _store(
             if not slide.patches:
                 mark_faulty(session, slide, error.code, error.message)
             continue
-        bags = {**held.get(slide.key, {}), magnification: bag}
-        if (content := _fingerprint(bags)) != slide.fingerprint:
-            slide.fingerprint = content
-            mark_ready(session, slide)
-            changed.append((slide, bags))
+        before = held.get(slide.key, {})
+        if magnification not in before:
+            changed[slide] = {**before, magnification: bag}
+        elif fingerprint_of({**before, magnification: bag}) != slide.fingerprint:
+            changed[slide] = {magnification: bag}  # Its other magnifications are of the former tissue.
     if changed:
-        store_bags(session, recipe.key, changed)
+        _store_changed(session, recipe, changed)
+
+
+def _store_changed(session: Session, recipe: Recipe, changed: dict[Slide, Bags]) -> None:
+    contents = {slide: fingerprint_of(bags) for slide, bags in changed.items()}
+    grown = [slide for slide, bags in changed.items() if len(bags) > 1]
+    carry_training_over(session, {slide.fingerprint or "": contents[slide] for slide in grown})
+    await_content(session, grown)
+    record_contents(session, contents)
+    store_bags(session, recipe.key, list(changed.items()))
+    for slide in changed:
+        mark_ready(session, slide)
 
 
 def _commonest_width_first(batch: dict[str, Bag | SlideError]) -> list[tuple[str, Bag | SlideError]]:
@@ -168,11 +183,3 @@ def _commonest_width_first(batch: dict[str, Bag | SlideError]) -> list[tuple[str
     counts = Counter(widths.values())
     commonest = max(counts, key=lambda width: (counts[width], width), default=None)
     return sorted(batch.items(), key=lambda item: widths.get(item[0]) != commonest)
-
-
-def _fingerprint(bags: Bags) -> str:
-    content = hashlib.sha256()
-    for magnification, bag in sorted(bags.items()):
-        content.update(bytes([magnification]) + bag.features.tobytes())
-        content.update(b"" if bag.positions is None else bag.positions.tobytes())
-    return content.hexdigest()

@@ -1,9 +1,8 @@
 """Taking in slide files, which registers them and queues their indexing."""
 
 import os
-import shutil
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
+from contextlib import AbstractContextManager
 from dataclasses import replace
 from pathlib import Path, PurePath, PureWindowsPath
 
@@ -11,22 +10,25 @@ from pydantic import BaseModel
 from sqlalchemy import Select, select
 from sqlalchemy.orm import Session
 
+from parfocal.archive.editing import describe_slide
 from parfocal.archive.handle import Archive
-from parfocal.archive.linking import identity_marks, link_known_metadata
-from parfocal.archive.metadata import Metadata, Source, set_metadata, tidy
+from parfocal.archive.metadata import Metadata, tidy
 from parfocal.archive.recipes import refuse_slide_files_if_imported
 from parfocal.archive.registering import Registrar
 from parfocal.archive.roots import permitted, set_away
+from parfocal.archive.scratch import owned_folder
+from parfocal.archive.sheets.matching import give_rows_to_upload
 from parfocal.archive.slides import SlideView
-from parfocal.archive.status import INDEX_JOB, confirm_metadata, queue_indexing
-from parfocal.archive.tombstones import admit, file_mark
+from parfocal.archive.status import INDEX_JOB, queue_indexing
+from parfocal.archive.tombstones import TombstoneKey, admit, by_content, by_file, by_size, by_stamp, deleted_among
 from parfocal.db.base import new_id
 from parfocal.db.tables.jobs import Job
 from parfocal.db.tables.slides import Origin, Slide
+from parfocal.db.tables.statements import StatementSource
 from parfocal.errors import InvalidInput
 from parfocal.jobs.queue import Priority
 from parfocal.jobs.views import JobView
-from parfocal.slides.discovery import SlideFile, slide_file
+from parfocal.slides.discovery import SlideFile, fingerprint, slide_file
 
 _INDEX_SUFFIXES = (".mrxs", ".vms", ".vmu")
 
@@ -44,12 +46,12 @@ def add_reference(archive: Archive, path: str, metadata: Metadata) -> Accepted:
     registrar = Registrar(archive, root, Priority.SOMEONE_WAITS)
     with archive.read() as session:
         new = registrar.survey(session, [file]).new
-    moved = registrar.moves.find(new)
+    moved, content = registrar.moves.find(new), _if_maybe_deleted(archive, file)
     with archive.write() as session:
-        admit(session, [file_mark(file.path, file.size_bytes)])
+        admit(session, [by_file(file.path, file.size_bytes), by_stamp(file.size_bytes, file.mtime_ns), *content])
         [slide] = registrar.register(session, [file], moved)
         set_away(session, slide.root_id or 0, False)
-        return _accept(session, slide, metadata, "edit")
+        return _accept(session, slide, metadata, "upload")
 
 
 def upload_name(filename: str) -> str:
@@ -84,20 +86,15 @@ def add_upload(archive: Archive, filename: str, save: Callable[[Path], object], 
         for member in file.members:  # The sender may delete its own copy once it has the answer.
             with member.open("rb") as saved:
                 os.fsync(saved.fileno())
+        content = _if_maybe_deleted(archive, file)
         with archive.write() as session:
+            admit(session, content)
             return register_upload(session, folder, file, metadata)
 
 
-@contextmanager
-def upload_folder(archive: Archive) -> Iterator[Path]:
+def upload_folder(archive: Archive) -> AbstractContextManager[Path]:
     """An empty folder, named with the new slide's id, which is removed if the block fails."""
-    folder = archive.settings.uploads / new_id()
-    folder.mkdir()
-    try:
-        yield folder
-    except BaseException:
-        shutil.rmtree(folder)
-        raise
+    return owned_folder(archive.settings.uploads / new_id())
 
 
 def register_upload(
@@ -106,7 +103,7 @@ def register_upload(
     file: SlideFile,
     metadata: Metadata,
     origin: Origin = "upload",
-    source: Source = "edit",
+    source: StatementSource = "upload",
 ) -> Accepted:
     refuse_slide_files_if_imported(session)
     slide = Slide(
@@ -119,6 +116,7 @@ def register_upload(
     )
     session.add(slide)
     queue_indexing(session, [slide], Priority.SOMEONE_WAITS)
+    give_rows_to_upload(session, slide)
     return _accept(session, slide, metadata, source)
 
 
@@ -126,16 +124,17 @@ def latest_indexing(slide: Slide) -> Select[Job]:
     return select(Job).where(Job.slide_key == slide.key, Job.kind == INDEX_JOB).order_by(Job.key.desc()).limit(1)
 
 
-def _accept(session: Session, slide: Slide, metadata: Metadata, source: Source) -> Accepted:
-    stated = {field: value for field, value in metadata.given().items() if value is not None}
-    admit(session, identity_marks(stated))
-    set_metadata(session, [(slide, stated)], source)
-    link_known_metadata(session, [slide])
+def _if_maybe_deleted(archive: Archive, file: SlideFile) -> list[TombstoneKey]:
+    """The key of the file's content. Any other file is spared being read before it is answered for."""
+    with archive.read() as session:
+        is_suspect = deleted_among(session, [by_size(file.size_bytes)])
+    return [by_content(fingerprint(file))] if is_suspect else []
+
+
+def _accept(session: Session, slide: Slide, metadata: Metadata, source: StatementSource) -> Accepted:
+    describe_slide(session, slide, metadata, source)
     if slide.status == "failed":
         queue_indexing(session, [slide], Priority.SOMEONE_WAITS)
     job = session.scalars(latest_indexing(slide)).one()
     job.priority = Priority.SOMEONE_WAITS.value
-    if stated.keys() - {"mpp"}:  # It was given for the file as it is now.
-        job.payload = {"confirmed": True}
-        confirm_metadata(session, slide)
     return Accepted(slide=SlideView.of(slide), job=JobView.of(job))

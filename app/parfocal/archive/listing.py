@@ -7,7 +7,7 @@ from pydantic import BaseModel, ConfigDict, Field
 from sqlalchemy import ColumnElement, func, or_, select
 from sqlalchemy.orm import Session
 
-from parfocal.archive.metadata import IDENTIFIERS, LABELS, stored_filters, tidy
+from parfocal.archive.metadata import IDENTIFIERS, LABELS, has_any, stored_filters, tidy
 from parfocal.archive.slides import SlideView
 from parfocal.db.paging import Page, Paging, newest_first
 from parfocal.db.tables.slides import Slide, SlideStatus, Term
@@ -90,10 +90,7 @@ def _filters(session: Session, wanted: SlideFilter) -> dict[str, list[str]]:
 
 
 def _conditions(session: Session, filters: dict[str, list[str]], text: str | None) -> list[ColumnElement[bool]]:
-    conditions = []
-    for field, values in filters.items():
-        column = getattr(Slide, field)
-        conditions.append(column.in_(values) | column.is_(None) if "" in values else column.in_(values))
+    conditions = [has_any(field, values) for field, values in filters.items()]
     words = (tidy(text or "") or "").split(maxsplit=_MOST_WORDS - 1)
     return conditions + [_mentions(session, word) for word in words]
 

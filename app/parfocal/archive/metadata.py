@@ -1,27 +1,26 @@
-"""What people know about a slide, and the one way of changing it."""
+"""The fields of a slide's metadata, and how their values are spelled."""
 
 import unicodedata
 from collections.abc import Iterable, Mapping, Sequence
 from functools import lru_cache
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field
-from sqlalchemy import select
-from sqlalchemy.orm import Session
+from sqlalchemy import ColumnElement, select, update
+from sqlalchemy.orm import InstrumentedAttribute, Session
 
-from parfocal.archive.status import queue_indexing
 from parfocal.db.changes import record_changes
 from parfocal.db.database import BATCH_ROWS
 from parfocal.db.tables.slides import Slide, Term
-from parfocal.jobs.queue import Priority
 
 IDENTIFIERS = ("patient", "issuer", "accession")
 LABELS = ("site", "diagnosis", "institution", "stain", "preparation")
 """Fields whose spellings are merged. Identifiers are not: `ab1` and `AB1` may be two patients."""
+KEPT = "+"
+"""Starts the name under which a kept column's values travel among the fields."""
 MAX_TEXT = 500
 MPP_RANGE = 0.01, 100
 
-Source = Literal["edit", "sheet", "case", "header"]
 
 _PLAIN_MARKS = str.maketrans("\u2018\u2019\u201c\u201d\u2010\u2013\u2014", "''\"\"---")
 
@@ -38,6 +37,12 @@ def tidy(text: str) -> str | None:
 def label_key(text: str) -> str:
     """The same for spellings that differ only in case, letter width, typographic marks or a final full stop."""
     return unicodedata.normalize("NFKC", text).casefold().translate(_PLAIN_MARKS).removesuffix(".")
+
+
+def same(field: str, one: object, other: object) -> bool:
+    if field in LABELS and isinstance(one, str) and isinstance(other, str):
+        return label_key(one) == label_key(other)
+    return one == other
 
 
 def _blank_is_none(value: object) -> object:
@@ -97,6 +102,13 @@ class Spellings:
             self._session.add(Term(field=field, folded=label_key(text), spelling=text))
         return spelling
 
+    def respell(self, field: str, text: str) -> None:
+        """Make this the spelling of its label, on every slide."""
+        if (before := self.adopt(field, text)) != text:
+            self._session.get_one(Term, (field, label_key(text))).spelling = self._known[field, label_key(text)] = text
+            respelled = update(Slide).where(getattr(Slide, field) == before).values({field: text})
+            record_changes(self._session, self._session.scalars(respelled.returning(Slide.key)).all())
+
     def _stored(self, field: str, text: str) -> str | None:
         if field not in LABELS:
             return text
@@ -108,59 +120,6 @@ class Spellings:
         return self._known[key]
 
 
-def set_metadata(
-    session: Session,
-    edits: Iterable[tuple[Slide, Mapping[str, Any]]],
-    source: Source,
-    *,
-    inherited: bool = False,
-    preliminary: bool = False,
-) -> list[Slide]:
-    """Apply tidy values of `Metadata`'s fields, and return the slides that changed.
-
-    `inherited` marks a diagnosis as the case's or the patient's, which never replaces the slide's own.
-    """
-    spellings, edits, changed, rescaled = Spellings(session), list(edits), [], []
-    spellings.look_up(values for _, values in edits)
-    for slide, values in edits:
-        columns = _columns(slide, values, spellings, inherited=inherited, preliminary=preliminary)
-        sources = dict(slide.sources or {})
-        for field, value in values.items():
-            if value is None and source == "sheet":  # Only an edit that clears a field keeps it from being filled.
-                sources.pop(field, None)
-            elif field == "mpp" or field in columns:
-                sources[field] = source
-        slide.sources = sources
-        if not (news := {column: value for column, value in columns.items() if getattr(slide, column) != value}):
-            continue
-        for column, value in news.items():
-            setattr(slide, column, value)
-        changed.append(slide)
-        # A job that still waits will read the new scale.
-        waits = slide.status == "queued" and source != "edit"
-        if "stated_mpp" in news and slide.relative_path is not None and not waits:
-            rescaled.append(slide)
-    session.flush()
-    record_changes(session, [slide.key for slide in changed if slide.patches])
-    queue_indexing(session, rescaled, Priority.SOMEONE_WAITS if source == "edit" else Priority.BACKLOG)
-    return changed
-
-
-def _columns(
-    slide: Slide, values: Mapping[str, Any], spellings: Spellings, *, inherited: bool, preliminary: bool
-) -> dict[str, Any]:
-    columns = {field: text and spellings.adopt(field, text) for field, text in values.items() if field != "mpp"}
-    if "mpp" in values:
-        columns["stated_mpp"] = values["mpp"]
-    if "diagnosis" in columns:
-        if inherited and slide.diagnosis and not slide.diagnosis_inherited:
-            del columns["diagnosis"]
-        else:
-            named = columns["diagnosis"] is not None
-            columns |= {"diagnosis_inherited": named and inherited, "diagnosis_preliminary": named and preliminary}
-    return columns
-
-
 def stored_filters(session: Session, filters: Mapping[str, Sequence[str]]) -> dict[str, list[str]]:
     """Filters with their values spelled as the archive spells them. A field with no values filters nothing."""
     spellings = Spellings(session)
@@ -169,3 +128,9 @@ def stored_filters(session: Session, filters: Mapping[str, Sequence[str]]) -> di
         for field, values in filters.items()
         if values
     }
+
+
+def has_any(field: str, values: Sequence[str]) -> ColumnElement[bool]:
+    """An empty value accepts slides where the field is blank."""
+    column: InstrumentedAttribute[str | None] = getattr(Slide, field)
+    return column.in_(values) | column.is_(None) if "" in values else column.in_(values)

@@ -6,14 +6,17 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from sqlalchemy import ColumnElement, func, select
+from sqlalchemy import ColumnElement, delete, func, select
 from sqlalchemy.orm import Session
 
 from parfocal.archive.handle import Archive
+from parfocal.archive.patients import regroup
+from parfocal.archive.refreshing import refresh_metadata
 from parfocal.archive.roots import is_reachable, on_disk, shown_name
-from parfocal.archive.sheets.matching import hand_over_rows, settle_rows
+from parfocal.archive.sheets.matching import settle_rows
 from parfocal.archive.status import FILE_MISSING, ask_for_attention, queue_indexing
 from parfocal.db.tables.slides import Root, Slide, stem_of
+from parfocal.db.tables.statements import Statement
 from parfocal.jobs.queue import Priority
 from parfocal.slides.discovery import SlideFile, fingerprint
 
@@ -144,6 +147,9 @@ def note_vanished(archive: Archive, slides: Sequence[Recorded]) -> list[Path]:
 
 
 def _drop_copy(session: Session, copy: Slide) -> None:
-    hand_over_rows(session, copy)
+    """What was said of it stays with its content, and so with the original."""
+    original_key = copy.duplicate_of_key
+    session.execute(delete(Statement).where(Statement.slide_key == copy.key, Statement.content.is_(None)))
     session.delete(copy)
-    session.flush()
+    refresh_metadata(session, [original_key] if original_key else [])
+    regroup(session, (), [copy.patient_group])

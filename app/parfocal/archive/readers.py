@@ -4,6 +4,8 @@ import os
 import subprocess
 import sys
 import weakref
+from collections.abc import Iterator
+from contextlib import contextmanager
 from multiprocessing import Pipe
 from pathlib import Path
 from threading import BoundedSemaphore
@@ -11,10 +13,15 @@ from typing import Any, NamedTuple, Self
 
 from sqlalchemy.orm import Session
 
+from parfocal.archive.handle import Archive
 from parfocal.archive.slides import slide_path
+from parfocal.archive.statements import content_of_file
+from parfocal.archive.status import queue_indexing
 from parfocal.db.tables.slides import Slide
-from parfocal.errors import Conflict, Unavailable
+from parfocal.errors import Conflict, ParfocalError, Unavailable
+from parfocal.jobs.queue import Priority
 from parfocal.settings import Settings
+from parfocal.slides.discovery import FILE_CHANGED
 
 _MOST_READERS = 8
 
@@ -25,14 +32,31 @@ class SlideSource(NamedTuple):
     path: Path
     mpp: float | None
     fallback_mpp: float | None
+    stamp: tuple[int, int] | None
+    """The size and time that the file was indexed with. None for uploads, which nobody else writes to."""
 
     @classmethod
     def of(cls, session: Session, settings: Settings, slide: Slide) -> Self:
         path = slide_path(session, settings, slide)
-        if slide.width is None or slide.status == "failed":
+        if slide.width is None or slide.status == "failed" or content_of_file(slide) is None:
             remedy = slide.error_message or "Wait for its job to finish."
             raise Conflict("slide_not_ready", f"This slide cannot be shown until it has been indexed. {remedy}")
-        return cls(path, slide.stated_mpp, slide.fallback_mpp or slide.mpp)
+        stamp = (slide.size_bytes or 0, slide.mtime_ns or 0) if slide.root_id else None
+        return cls(path, slide.stated_mpp, slide.fallback_mpp or slide.mpp, stamp)
+
+
+@contextmanager
+def reindexed_if_changed(archive: Archive, slide: Slide) -> Iterator[None]:
+    """Whoever opens a file may be the first to notice that it was written to."""
+    try:
+        yield
+    except ParfocalError as error:
+        if error.code == FILE_CHANGED:
+            with archive.write() as session:
+                if (row := session.get(Slide, slide.key)) and not row.file_changed:
+                    row.file_changed = True
+                    queue_indexing(session, [row], Priority.SOMEONE_WAITS)
+        raise
 
 
 class _Reader:

@@ -11,10 +11,10 @@ from sqlalchemy import Row, select
 from sqlalchemy.orm import Session
 
 from parfocal.archive.handle import Archive
-from parfocal.archive.linking import link_known_metadata
 from parfocal.archive.moves import Moves, Recorded, move
 from parfocal.archive.recipes import refuse_slide_files_if_imported
 from parfocal.archive.roots import on_disk, root_for, root_holding, shown_name, storable
+from parfocal.archive.sheets.matching import give_rows_to
 from parfocal.archive.status import queue_indexing
 from parfocal.db.tables.slides import Root, Slide
 from parfocal.jobs.faults import NOT_THE_SLIDES_FAULT
@@ -109,8 +109,7 @@ class Registrar:
             slide.fallback_mpp = self._fallback_mpp or slide.fallback_mpp
             slides.append(slide)
         session.add_all(arrived)
-        session.flush()
-        link_known_metadata(session, arrived)
+        give_rows_to(session, arrived)
         queue_indexing(session, _originals_first(due, root), self._priority)
         return slides
 

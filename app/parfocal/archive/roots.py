@@ -12,6 +12,7 @@ from sqlalchemy.orm import Session
 from parfocal.db.tables.slides import Root, Slide
 from parfocal.errors import Forbidden, InvalidInput
 from parfocal.jobs.dispatch import wake_after_commit
+from parfocal.slides.discovery import is_system_file
 
 # Python gives the bytes of a name that is not UTF-8 as surrogates, which no database takes.
 _TO_PRIVATE_USE = {0xDC00 + byte: 0x10FE00 + byte for byte in range(0x80, 0x100)}
@@ -41,7 +42,7 @@ def resolved(path: Path) -> Path:
 
 
 def is_reachable(folder: Path) -> bool:
-    """An empty folder is taken for the mount point of a share that is not mounted. Answers even if the share hangs."""
+    """A folder with only system files, or none, is taken for a share that is not mounted. Answers even if it hangs."""
     if (earlier := _probes.get(folder)) and earlier.is_alive():
         earlier.join(_PROBE_SECONDS)
         if earlier.is_alive():
@@ -50,7 +51,7 @@ def is_reachable(folder: Path) -> bool:
 
     def look() -> None:
         with suppress(OSError), os.scandir(folder) as entries:
-            seen.append(any(entries))
+            seen.append(not all(is_system_file(entry.name) for entry in entries))
 
     probe = _probes[folder] = Thread(target=look, name="probe", daemon=True)
     probe.start()

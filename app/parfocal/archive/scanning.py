@@ -10,9 +10,8 @@ from parfocal.archive.handle import Archive
 from parfocal.archive.moves import is_gone, note_vanished, recorded
 from parfocal.archive.registering import Counts, Registrar
 from parfocal.archive.roots import is_reachable, on_disk, permitted, resolved, root_holding, set_away, storable
-from parfocal.archive.sheets.matching import awaited_mark
 from parfocal.archive.sheets.names import keys_of
-from parfocal.archive.tombstones import Mark, buried, file_mark
+from parfocal.archive.tombstones import TombstoneKey, by_awaited_name, by_file, by_stamp, deleted_among
 from parfocal.db.batches import batched
 from parfocal.db.tables.slides import Slide
 from parfocal.errors import Unavailable
@@ -86,10 +85,10 @@ def _take(
 ) -> None:
     with archive.read() as session:
         survey = registrar.survey(session, files)
-        gone = buried(session, (mark for file in survey.new for mark in _marks(file)))
+        gone = deleted_among(session, (key for file in survey.new for key in _tombstone_keys(file)))
     result.slide_keys += survey.known_keys
 
-    deleted = {file.path for file in survey.new if gone and not gone.isdisjoint(_marks(file))}
+    deleted = {file.path for file in survey.new if gone and not gone.isdisjoint(_tombstone_keys(file))}
 
     def wanted(file: SlideFile) -> bool:
         if reason := "it was deleted from the archive" if file.path in deleted else hold_back(file):
@@ -103,8 +102,9 @@ def _take(
             result.slide_keys += [slide.key for slide in registrar.register(session, due + new, moved)]
 
 
-def _marks(file: SlideFile) -> list[Mark]:
-    return [file_mark(file.path, file.size_bytes), *map(awaited_mark, keys_of(storable(file.path)))]
+def _tombstone_keys(file: SlideFile) -> list[TombstoneKey]:
+    awaited = map(by_awaited_name, keys_of(storable(file.path)))
+    return [by_file(file.path, file.size_bytes), by_stamp(file.size_bytes, file.mtime_ns), *awaited]
 
 
 def _check_share(archive: Archive, folder: Path) -> None:

@@ -13,6 +13,7 @@ from parfocal.archive.metadata import tidy
 from parfocal.archive.roots import on_disk
 from parfocal.archive.sheets.names import Place, keys_of, path_key, written_path
 from parfocal.db.base import Json, is_id
+from parfocal.db.batches import rows_where_in
 from parfocal.db.tables.slides import Origin, Root, Slide, SlideStatus, stem_of
 from parfocal.errors import Conflict, InvalidInput, NotFound
 from parfocal.jobs.views import Fault
@@ -42,6 +43,7 @@ class SlideView(BaseModel):
     diagnosis_inherited: bool = Field(description="The diagnosis is the case's, and may not show on this slide.")
     diagnosis_preliminary: bool
     unconfirmed: bool = Field(description="The file's content changed, and nobody has confirmed its metadata since.")
+    conflict: str | None = Field(description="Which of its sources disagree. Until that is settled it does not vote.")
     institution: str | None
     stain: str | None
     preparation: str | None
@@ -67,7 +69,7 @@ def not_indexed(slide: Slide) -> Conflict:
 
 
 def slides_by_key(session: Session, keys: Collection[int]) -> dict[int, Slide]:
-    return {slide.key: slide for slide in session.scalars(select(Slide).where(Slide.key.in_(keys)))}
+    return {slide.key: slide for (slide,) in rows_where_in(session, select(Slide), Slide.key, keys)}
 
 
 def find_slide(session: Session, text: str) -> Slide | None:
@@ -75,7 +77,7 @@ def find_slide(session: Session, text: str) -> Slide | None:
 
     def lies_there(slide: Slide) -> bool:
         root = session.get_one(Root, slide.root_id).path if slide.root_id else None
-        return path_key(path) in keys_of(Place(slide.key, slide.name, root, slide.relative_path, False).path)
+        return path_key(path) in keys_of(Place(slide.key, slide.name, root, slide.relative_path).path)
 
     path = written_path(text)
     name = path.rpartition("/")[2]

@@ -2,7 +2,7 @@
 
 import logging
 import shutil
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -18,12 +18,10 @@ from parfocal.db.changes import changed_since
 from parfocal.db.database import state_of
 from parfocal.db.tables.features import DescriptorRow, GenerationRow
 from parfocal.db.tables.state import Change
-from parfocal.search.entries import GROUP, Entry
 from parfocal.search.erasure import erase
 from parfocal.search.index import Index
 from parfocal.search.snapshot import remove_partial
 
-_IDENTIFYING = frozenset({GROUP, "patient", "accession"})
 _FEWEST_TO_REBUILD = 1000
 
 _log = logging.getLogger(__name__)
@@ -108,7 +106,7 @@ class Snapshots:
         keys = changed_since(session, view.counter)
         if len(keys) > max(len(view.index) // 4, _FEWEST_TO_REBUILD):
             return None
-        present = list(_entries(session, view.generation_id, keys))
+        present = list(entries(session, view.generation_id, keys))
         if deleted := keys - {entry.key for entry in present}:
             # Whoever deleted them may have another folder, or may have come before this snapshot was in place.
             with suppress(OSError):
@@ -129,7 +127,7 @@ class Snapshots:
 def _built(session: Session, row: GenerationRow, folder: Path | None) -> View:
     lineage, generation, counter = lineage_of(session, row), load_generation(session, row), state_of(session).counter
     stamp = _stamp(lineage, counter, _nonce(session, counter))
-    return _view(lineage, generation, Index.build(_entries(session, row.id), generation.scales, folder, stamp))
+    return _view(lineage, generation, Index.build(entries(session, row.id), generation.scales, folder, stamp))
 
 
 def _stamp(lineage: Lineage, counter: int, nonce: int) -> dict[str, str | int]:
@@ -143,8 +141,3 @@ def _view(lineage: Lineage, generation: Generation, index: Index) -> View:
 
 def _nonce(session: Session, counter: int) -> int:
     return session.scalar(select(Change.nonce).where(Change.counter == counter)) or 0
-
-
-def _entries(session: Session, generation_id: int, keys: Collection[int] | None = None) -> Iterator[Entry]:
-    """No file outside the database spells out a patient's identifiers."""
-    return (replace(entry, concealed=_IDENTIFYING) for entry in entries(session, generation_id, keys))

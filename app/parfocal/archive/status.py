@@ -22,6 +22,7 @@ _CONTENT_CHANGED = (
     "content_changed",
     "The file was replaced by another image, so its metadata may no longer apply. Confirm or correct it.",
 )
+_CONFLICT = "metadata_conflict"
 
 
 def queue_indexing(session: Session, slides: Sequence[Slide], priority: Priority) -> None:
@@ -35,26 +36,30 @@ def queue_indexing(session: Session, slides: Sequence[Slide], priority: Priority
 def mark_ready(session: Session, slide: Slide) -> None:
     if slide.unconfirmed:
         ask_for_attention(session, slide, *_CONTENT_CHANGED)
+    elif slide.conflict:
+        ask_for_attention(session, slide, _CONFLICT, slide.conflict)
     else:
         slide.status, slide.error_code, slide.error_message = "ready", None, None
         emit(session, "slide.ready", slide_id=slide.id)
 
 
-def confirm_metadata(session: Session, slide: Slide) -> None:
-    if slide.unconfirmed:
-        slide.unconfirmed = False
-        record_changes(session, [slide.key])
-        if slide.error_code == _CONTENT_CHANGED[0]:
-            mark_ready(session, slide)
+def show_doubts(session: Session, slide: Slide) -> None:
+    """Call when `unconfirmed` or `conflict` has changed. A slide with a graver fault shows that one."""
+    if slide.status == "ready" or slide.error_code in (_CONTENT_CHANGED[0], _CONFLICT):
+        mark_ready(session, slide)
 
 
-def mark_faulty(session: Session, slide: Slide, code: str, message: str) -> None:
-    if slide.patches and (slide.file_changed or code not in NOT_THE_SLIDES_FAULT):
-        # The bags describe a file or a scale that no longer holds.
+def drop_features(session: Session, slide: Slide) -> None:
+    if slide.patches:
         session.execute(delete(BagRow).where(BagRow.slide_key == slide.key))
         session.execute(delete(DescriptorRow).where(DescriptorRow.slide_key == slide.key))
         slide.patches, slide.coverage, slide.next_patches, slide.next_coverage = {}, {}, None, None
         record_changes(session, [slide.key])
+
+
+def mark_faulty(session: Session, slide: Slide, code: str, message: str) -> None:
+    if code not in NOT_THE_SLIDES_FAULT:  # The bags describe a file or a scale that no longer holds.
+        drop_features(session, slide)
     ask_for_attention(session, slide, code, message)
 
 

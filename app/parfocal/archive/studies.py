@@ -15,8 +15,8 @@ from parfocal.archive.generations import Generation, median_vector
 from parfocal.archive.handle import Archive
 from parfocal.db.tables.features import BagRow
 from parfocal.db.tables.slides import Slide
-from parfocal.search.entries import GROUP, VOTE, Descriptor
-from parfocal.search.evaluation.cohort import Member, lessons_of, linked_patients, sampled
+from parfocal.search.entries import VOTE, Descriptor
+from parfocal.search.evaluation.cohort import Member, lessons_of, sampled
 from parfocal.search.evaluation.progress import Report
 from parfocal.search.evaluation.trials import Study
 from parfocal.search.threads import with_a_core_each
@@ -61,12 +61,17 @@ def members_of(archive: Archive, recipe_key: str) -> list[Member]:
     query = select(Slide.key, Slide.fingerprint, Slide.diagnosis_inherited, *LABEL_COLUMNS).where(Slide.key.in_(bags))
     with archive.read() as session:
         rows = session.execute(query).all()
-    identifiers = [(labels_of(row)[GROUP], row.accession) for row in rows]
     return [
         Member(
-            row.key, row.fingerprint, patient, labels_of(row)[VOTE], row.diagnosis_inherited, row.site, row.institution
+            row.key,
+            row.fingerprint,
+            row.patient_group if row.patient or row.accession else None,
+            labels_of(row)[VOTE],
+            row.diagnosis_inherited,
+            row.site,
+            row.institution,
         )
-        for row, patient in zip(rows, linked_patients(identifiers), strict=True)
+        for row in rows
     ]
 
 

@@ -1,8 +1,8 @@
 """Tombstones: what keeps a rescan, a PACS poll or a sheet from bringing back what was deleted."""
 
 import hmac
-from collections.abc import Collection, Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable
+from functools import partial
 from pathlib import Path
 
 from sqlalchemy import delete, insert, select
@@ -11,66 +11,76 @@ from sqlalchemy.orm import Session
 from parfocal.db.batches import batched
 from parfocal.db.database import state_of
 from parfocal.db.tables.audit import Tombstone
-from parfocal.db.tables.slides import Slide
 from parfocal.errors import Conflict, NotFound
 
-Mark = tuple[str, ...]
+TombstoneKey = tuple[str, ...]
 """A kind, and the values by which a slide or a patient is recognised."""
 
-ANY_ISSUER = "\t"
-"""Stored text holds no tabs."""
 
-
-@dataclass(frozen=True)
-class Gone:
-    """What is being deleted. The slides' rows are still there."""
-
-    slides: Sequence[Slide]
-    patient: str | None = None
-    """Set when the whole patient goes."""
-    issuer: str | None = None
-    """None stands for any issuer."""
-    accessions: Collection[str] = ()
-    """That patient's, less those that another patient's slide carries."""
-
-
-def file_mark(path: Path, size_bytes: int | None) -> Mark:
+def by_file(path: Path, size_bytes: int | None) -> TombstoneKey:
     """The size lets in a new scan that is saved over a deleted one."""
     return "file", str(path), str(size_bytes)
 
 
-def content_mark(fingerprint: str) -> Mark:
+def by_stamp(size_bytes: int | None, mtime_ns: int | None) -> TombstoneKey:
+    """For a file that could not be read, and so has no fingerprint."""
+    return "stamp", str(size_bytes), str(mtime_ns)
+
+
+def by_content(fingerprint: str) -> TombstoneKey:
     return "content", fingerprint
 
 
-def name_mark(name: str) -> Mark:
+def by_size(size_bytes: int | None) -> TombstoneKey:
+    """Proves nothing, but says that a file is worth fingerprinting at once."""
+    return "size", str(size_bytes)
+
+
+def by_name(name: str) -> TombstoneKey:
     return "name", name.casefold()
 
 
-def patient_mark(patient: str, issuer: str | None = None) -> Mark:
-    return "patient", patient, issuer or ""
+def by_awaited_name(sheet_key: str) -> TombstoneKey:
+    """For a deleted patient's slide that a sheet names and that has not arrived."""
+    return "awaited", sheet_key
 
 
-def accession_mark(accession: str) -> Mark:
+def by_accession(accession: str) -> TombstoneKey:
     return "accession", accession
 
 
-def series_mark(series_uid: str) -> Mark:
+def by_series(series_uid: str) -> TombstoneKey:
     return "series", series_uid
 
 
-def upload_mark(slide_id: str) -> Mark:
+def by_upload(slide_id: str) -> TombstoneKey:
     return "upload", slide_id
 
 
-def buried(session: Session, marks: Iterable[Mark]) -> set[Mark]:
-    """Those of the marks that have a tombstone. Where nothing was ever deleted, they are not even looked at."""
-    return {mark for mark, _ in tombstones_of(session, marks)}
+def deleted_among(session: Session, keys: Iterable[TombstoneKey]) -> set[TombstoneKey]:
+    return set(find(session, keys))
 
 
-def admit(session: Session, marks: Iterable[Mark]) -> None:
+def find(session: Session, keys: Iterable[TombstoneKey]) -> dict[TombstoneKey, Tombstone]:
+    """Of several for one key, a patient's. Where nothing was ever deleted, the keys are not even looked at."""
+    return dict(sorted(find_all(session, keys), key=lambda found: found[1].of_patient))
+
+
+def find_all(session: Session, keys: Iterable[TombstoneKey]) -> list[tuple[TombstoneKey, Tombstone]]:
+    if session.scalar(select(Tombstone.digest).limit(1)) is None:
+        return []
+    digest = pseudonyms(session)
+    by_digest = {digest(key): key for key in keys}
+    return [
+        (by_digest[tombstone.digest], tombstone)
+        for digests in batched(by_digest)
+        for tombstone in session.scalars(select(Tombstone).where(Tombstone.digest.in_(digests)))
+    ]
+
+
+def admit(session: Session, keys: Iterable[TombstoneKey]) -> None:
     """For what a caller adds deliberately: a deleted slide may come back so, but a deleted patient may not."""
-    for _, tombstone in tombstones_of(session, marks):
+    for _, tombstone in find_all(session, keys):
         if tombstone.of_patient:
             raise Conflict(
                 "patient_deleted",
@@ -80,18 +90,11 @@ def admit(session: Session, marks: Iterable[Mark]) -> None:
         session.execute(delete(Tombstone).where(Tombstone.deletion_id == tombstone.deletion_id))
 
 
-def bury(session: Session, deletion_id: str, marks: Iterable[Mark], *, of_patient: bool) -> None:
-    salt = state_of(session).archive_id
+def add_tombstones(session: Session, deletion_id: str, keys: Iterable[TombstoneKey], *, of_patient: bool) -> None:
     known = set(session.scalars(select(Tombstone.digest).where(Tombstone.deletion_id == deletion_id)))
-    if digests := {_digest(salt, mark) for mark in marks} - known:
+    if digests := set(map(pseudonyms(session), keys)) - known:
         rows = [{"digest": digest, "deletion_id": deletion_id, "of_patient": of_patient} for digest in digests]
         session.execute(insert(Tombstone), rows)
-
-
-def tombstone_of(session: Session, mark: Mark) -> Tombstone | None:
-    """A patient's, if there are several."""
-    found = [tombstone for _, tombstone in tombstones_of(session, [mark])]
-    return max(found, key=lambda tombstone: tombstone.of_patient, default=None)
 
 
 def lift(session: Session, deletion_id: str) -> None:
@@ -100,25 +103,10 @@ def lift(session: Session, deletion_id: str) -> None:
         raise NotFound("deletion_not_found", "No deletion has this id. `parfocal deletions list` shows those in force.")
 
 
-def pseudonym(session: Session, mark: Mark) -> str:
-    return _digest(state_of(session).archive_id, mark)
+def pseudonyms(session: Session) -> Callable[[TombstoneKey], str]:
+    """Hashes keys with this archive's salt."""
+    return partial(_digest, state_of(session).archive_id.encode())
 
 
-def tombstones_of(session: Session, marks: Iterable[Mark]) -> list[tuple[Mark, Tombstone]]:
-    if session.scalar(select(Tombstone.digest).limit(1)) is None:
-        return []
-    salt = state_of(session).archive_id
-    by_digest: dict[str, list[Mark]] = {}
-    for mark in set(marks):
-        for spelling in (mark, patient_mark(mark[1], ANY_ISSUER)) if mark[0] == "patient" else (mark,):
-            by_digest.setdefault(_digest(salt, spelling), []).append(mark)
-    return [
-        (mark, tombstone)
-        for digests in batched(by_digest)
-        for tombstone in session.scalars(select(Tombstone).where(Tombstone.digest.in_(digests)))
-        for mark in by_digest[tombstone.digest]
-    ]
-
-
-def _digest(salt: str, mark: Mark) -> str:
-    return hmac.digest(salt.encode(), "\0".join(mark).encode(errors="surrogatepass"), "sha256").hex()
+def _digest(salt: bytes, key: TombstoneKey) -> str:
+    return hmac.digest(salt, "\0".join(key).encode(errors="surrogatepass"), "sha256").hex()

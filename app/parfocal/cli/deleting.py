@@ -44,11 +44,12 @@ def slide(
 @delete.command()
 def patient(patient: str, issuer: Issuer = None, yes: Yes = False, as_json: AsJson = False) -> None:
     """Delete a patient's slides, cases and sheet rows."""
-    from parfocal.archive.deletion import belongings, delete_patient
+    from parfocal.archive.deletion import delete_patient
+    from parfocal.archive.patient_records import records_of
 
     archive = open_archive()
     with archive.read() as session:
-        slides = len(belongings(session, patient, issuer).slides)
+        slides = len(records_of(session, patient, issuer).slides)
     _confirm(f"Delete patient {patient} with {counted(slides, 'slide')}?", yes)
     _announce(archive, delete_patient(archive, patient, issuer), as_json)
 

@@ -144,9 +144,9 @@ def watch(
 
 @commands.command()
 def confirm(slides: Annotated[list[str], typer.Argument(metavar="SLIDE...", help="Ids, names or paths.")]) -> None:
-    """State that slides' metadata still applies, after their files were replaced."""
+    """State that slides' metadata is right, after a file was replaced or its sources came into conflict."""
+    from parfocal.archive.editing import confirm_metadata
     from parfocal.archive.slides import find_slide
-    from parfocal.archive.status import confirm_metadata
     from parfocal.errors import NotFound
 
     with open_archive().write() as session:

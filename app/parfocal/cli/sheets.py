@@ -13,8 +13,8 @@ from parfocal.cli.output import AsJson, counted, print_json, printable, say
 if TYPE_CHECKING:
     from parfocal.archive.handle import Archive
     from parfocal.archive.sheets.folders import FolderSheet
-    from parfocal.archive.sheets.loading import Report
     from parfocal.archive.sheets.reading import Options
+    from parfocal.archive.sheets.report import SheetReport
 
 commands = typer.Typer()
 
@@ -82,7 +82,7 @@ def metadata(
     raise typer.Exit(1 if read.faults and not skip_bad_rows else 0)
 
 
-def described(report: "Report", *, changes: bool = True) -> str:
+def described(report: "SheetReport", *, changes: bool = True) -> str:
     from parfocal.archive.sheets.reading import listed
 
     mapping = [f"{field} from '{heading}'" for field, heading in report.columns.items()]
@@ -135,10 +135,10 @@ class Sheets:
         for each in self.sheets:
             each.load(self.archive, before_scan=True)
 
-    def apply(self) -> list["Report"]:
+    def apply(self) -> list["SheetReport"]:
         return [each.load(self.archive) for each in self.sheets]
 
-    def announce(self, reports: Sequence["Report"], said: Sequence["Report"] = ()) -> None:
+    def announce(self, reports: Sequence["SheetReport"], said: Sequence["SheetReport"] = ()) -> None:
         """Of a sheet that was applied again, only if that has changed what was `said`."""
         known = [described(report, changes=False) for report in said]
         for number, (each, report) in enumerate(zip(self.sheets, reports, strict=True)):

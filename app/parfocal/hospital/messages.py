@@ -6,8 +6,8 @@ from typing import Annotated, Self
 
 from pydantic import AfterValidator, AwareDatetime, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
-from parfocal.archive.merges import Identity
 from parfocal.archive.metadata import MAX_TEXT, Text, tidy
+from parfocal.archive.patients import Identity
 from parfocal.db.base import now
 from parfocal.db.tables.hospital import ResultStatus
 
@@ -85,7 +85,7 @@ class Patient(BaseModel):
 
     @property
     def identity(self) -> Identity:
-        return self.patient, self.issuer
+        return Identity(self.patient, self.issuer)
 
 
 class MergeMessage(BaseModel):

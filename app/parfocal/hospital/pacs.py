@@ -8,10 +8,10 @@ from pydantic import BaseModel, ConfigDict, Field, model_validator
 from sqlalchemy import select, update
 from sqlalchemy.orm import Session
 
-from parfocal.archive.cases import FETCH_JOB
+from parfocal.archive.erasing import FETCH_JOB
 from parfocal.archive.handle import Archive
 from parfocal.archive.recipes import refuse_slide_files_if_imported
-from parfocal.archive.tombstones import accession_mark, admit
+from parfocal.archive.tombstones import admit, by_accession
 from parfocal.db.base import AT_ONCE, now
 from parfocal.db.tables.hospital import Pacs, Polling
 from parfocal.db.tables.jobs import Job
@@ -146,5 +146,5 @@ def get_pacs(session: Session, name: str) -> Pacs:
 def request_fetch(session: Session, name: str, request: FetchRequest) -> JobView:
     get_pacs(session, name)
     refuse_slide_files_if_imported(session)
-    admit(session, [accession_mark(request.accession)] if request.accession else [])
+    admit(session, [by_accession(request.accession)] if request.accession else [])
     return JobView.of(enqueue(session, FETCH_JOB, {"pacs": name, "asked": True, **request.model_dump()}))

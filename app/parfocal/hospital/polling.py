@@ -9,10 +9,10 @@ from typing import TYPE_CHECKING
 from sqlalchemy import select, update
 from sqlalchemy.orm import Session
 
-from parfocal.archive.cases import FETCH_JOB
+from parfocal.archive.erasing import FETCH_JOB
 from parfocal.archive.handle import Archive
-from parfocal.archive.linking import identity_marks
-from parfocal.archive.tombstones import Mark, buried, series_mark
+from parfocal.archive.patients import keys_to_find
+from parfocal.archive.tombstones import TombstoneKey, by_series, deleted_among
 from parfocal.db.base import now
 from parfocal.db.tables.hospital import Pacs, SeenSeries
 from parfocal.db.tables.jobs import Job
@@ -47,8 +47,8 @@ def poll(archive: Archive) -> None:
             session.execute(claimed.values(**outcome, poll_after=next_poll))
 
 
-def marks_of(series: "Series") -> list[Mark]:
-    return [series_mark(series.digest), *identity_marks(vars(series))]
+def tombstone_keys_of(series: "Series") -> list[TombstoneKey]:
+    return [by_series(series.digest), *keys_to_find(vars(series))]
 
 
 def fetch_unasked(session: Session, pacs: Pacs, series: "Series") -> Job:
@@ -85,11 +85,11 @@ def _unsettled(archive: Archive, pacs: Pacs, client: "DicomWeb", page: Sequence[
     """Those that may need something done. Most polls find none, and so write nothing."""
     with archive.read() as session:
         seen = _seen(session, pacs, page)
-        deleted = buried(session, (mark for series in page for mark in marks_of(series)))
+        deleted = deleted_among(session, (key for series in page for key in tombstone_keys_of(series)))
     return [
         series if series.instances is not None else replace(series, instances=len(client.instances(series)))
         for series in page
-        if deleted.isdisjoint(marks_of(series))
+        if deleted.isdisjoint(tombstone_keys_of(series))
         if (row := seen.get(series.digest)) is None
         or _is_waiting(pacs, row)
         or series.instances not in (None, row.instances)

@@ -74,8 +74,7 @@ def pack(entries: Sequence[Entry]) -> Columns:
 
 
 def _shown_labels(entry: Entry) -> NDArray[np.uint8]:
-    digests = {field: f"{label_id(value):x}" for field in entry.concealed if (value := entry.labels.get(field))}
-    return np.frombuffer(orjson.dumps({**entry.labels, **digests}), np.uint8)
+    return np.frombuffer(orjson.dumps(entry.labels), np.uint8)
 
 
 def packed_chunks(entries: Iterable[Entry]) -> Iterator[Columns]:

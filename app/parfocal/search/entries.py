@@ -1,6 +1,6 @@
 """What the index knows about a slide."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -31,8 +31,6 @@ class Entry:
     """Hexadecimal digest of the content. It breaks ties, so that results do not depend on the order of indexing."""
     labels: Labels
     descriptor: Descriptor
-    concealed: Collection[str] = ()
-    """Labels that filter and group as usual, but are kept, and come back in hits, only as digests."""
 
 
 def fit_scales(medians: Mapping[int, NDArray[np.floating[Any]]]) -> dict[int, float]:

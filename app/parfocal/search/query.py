@@ -12,6 +12,7 @@ class Scope:
 
     filters: Mapping[str, Sequence[str]] = field(default_factory=dict)
     """A slide must have one of the listed values in every field. A field that lists none does not filter."""
+    only_keys: Collection[int] | None = None
     excluded_keys: Collection[int] = ()
     excluded_labels: Mapping[str, str] = field(default_factory=dict)
     """A slide that has any one of these is left out."""

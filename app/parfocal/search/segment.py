@@ -73,7 +73,8 @@ class Segment:
         return np.flatnonzero(self.columns[LABELS][self.starts[LABELS][:-1]] == 0) if len(self) else self.keys
 
     def within(self, scope: Scope) -> Mask:
-        allowed = np.ones(len(self), bool)
+        allowed = np.full(len(self), scope.only_keys is None)
+        allowed[self.rows_of(scope.only_keys or ())] = True
         for field, values in scope.filters.items():
             if values:
                 allowed &= np.isin(self.label_ids(field), np.array([label_id(value) for value in values], np.uint64))

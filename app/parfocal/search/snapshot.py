@@ -25,7 +25,7 @@ from parfocal.search.columns import Columns, Span
 
 FILE_NAME = "index.snapshot"
 _PARTIAL = ".partial"
-_FORMAT = 3
+_FORMAT = 4
 _ALIGNMENT = 64
 _BLOCK_BYTES = 1 << 18
 _NUMBER = struct.Struct("<Q")

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TypeVar
 
-from parfocal.errors import SlideError
+from parfocal.errors import Conflict, SlideError
 from parfocal.slides.companions import listed_names
 
 SLIDE_SUFFIXES = frozenset(
@@ -23,6 +23,7 @@ _SYSTEM_NAMES = frozenset(
     # What file servers keep of deleted files, and of every file as it was.
     | {"$recycle.bin", "recycler", "#recycle", "@recycle", "#snapshot", "~snapshot", "@recently-snapshot"}
 )
+FILE_CHANGED = "file_changed"
 SYSTEM_REASONS = _SYSTEM_FILE, _SYSTEM_FOLDER = "it is a hidden or system file", "it is a hidden or system folder"
 _WHOLE_SLIDE_SOP_CLASS = "1.2.840.10008.5.1.4.1.1.77.1.6"
 _SERIES_UID_TAG = 0x0020000E
@@ -76,6 +77,16 @@ def slide_file(path: Path) -> SlideFile:
             f"This is not a slide: {reason}. Use a scanner's own file, a tiled TIFF or a DICOM series.",
         )
     return slide
+
+
+def require_unchanged(path: Path, stamp: Sequence[int]) -> None:
+    """`stamp` is the slide's size and time when it was indexed."""
+    file = slide_file(path)
+    if [file.size_bytes, file.mtime_ns] != list(stamp):
+        raise Conflict(
+            FILE_CHANGED,
+            "The slide's file has changed since it was indexed, and may hold other tissue. It is being read again.",
+        )
 
 
 def fingerprint(slide: SlideFile, on_progress: Callable[[], object] = lambda: None) -> str:

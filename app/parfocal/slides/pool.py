@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 from parfocal.errors import SlideError
 from parfocal.slides.reader import Slide, open_slide
@@ -29,13 +30,13 @@ class SlidePool:
         self._entries: OrderedDict[Path, _Entry] = OrderedDict()
 
     @contextmanager
-    def open(self, path: Path, *, mpp: float | None = None, fallback_mpp: float | None = None) -> Iterator[Slide]:
+    def open(self, path: Path, **options: Any) -> Iterator[Slide]:
         """Like open_slide. A handle is dropped when it fails, or when its file or scale has changed."""
         status = path.stat()
-        entry = self._acquire(path, (status.st_ino, status.st_size, status.st_mtime_ns, mpp, fallback_mpp))
+        entry = self._acquire(path, (status.st_ino, status.st_size, status.st_mtime_ns, options))
         try:
             with entry.opening:
-                entry.slide = entry.slide or open_slide(path, mpp=mpp, fallback_mpp=fallback_mpp)
+                entry.slide = entry.slide or open_slide(path, **options)
             yield entry.slide
         except (OSError, SlideError):
             with self._lock:

@@ -1,6 +1,7 @@
 """Open a slide in any supported format and read any rectangle of it at any size."""
 
 import math
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Self
 
@@ -8,6 +9,7 @@ import cv2
 import numpy as np
 
 from parfocal.errors import InvalidInput, SlideError
+from parfocal.slides.discovery import require_unchanged
 from parfocal.slides.formats import open_pyramid
 from parfocal.slides.pyramid import Box, Header, Pixels, Pyramid, TileCache, Window
 from parfocal.slides.scale import MOST_ENLARGEMENT, Scale, mpp_at, resolve_scale
@@ -102,8 +104,15 @@ def resized(pixels: Pixels, width: int, height: int) -> Pixels:
     return pixels
 
 
-def open_slide(path: Path | str, *, mpp: float | None = None, fallback_mpp: float | None = None) -> Slide:
-    """`mpp` overrides the file's scale; `fallback_mpp` applies only if the file has no usable one."""
+def open_slide(
+    path: Path | str, *, mpp: float | None = None, fallback_mpp: float | None = None, stamp: Sequence[int] | None = None
+) -> Slide:
+    """`mpp` overrides the file's scale; `fallback_mpp` applies only if the file has no usable one.
+
+    Given a `stamp`, the file is refused unless it still has that size and time.
+    """
+    if stamp:
+        require_unchanged(Path(path), stamp)
     # Callers read in threads of their own, beside which OpenCV's pool only burns time.
     cv2.setNumThreads(0)
     pyramid, header = open_pyramid(Path(path))

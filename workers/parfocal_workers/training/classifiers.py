@@ -3,14 +3,13 @@
 from collections.abc import Mapping, Sequence
 
 import numpy as np
-from sqlalchemy import insert, select
 
 from parfocal.archive.bags import stream_bags
 from parfocal.archive.handle import Archive
 from parfocal.archive.training.cohorts import Cohort
+from parfocal.archive.training.provenance import record_training
 from parfocal.archive.training.reports import Details, Split, Summary
-from parfocal.db.tables.slides import Slide
-from parfocal.db.tables.training import ClassifierRow, TrainedOn
+from parfocal.db.tables.training import ClassifierRow
 from parfocal.jobs.leases import Lease
 from parfocal.search.evaluation.results import set_name
 from parfocal.search.evaluation.scores import Scores
@@ -46,8 +45,7 @@ def train_classifier(archive: Archive, lease: Lease, settings: ClassifierSetting
     with lease.write() as session:
         session.add(row)
         session.flush()
-        if known := {keys[index] for index in kept.trained_on}.intersection(session.scalars(select(Slide.key))):
-            session.execute(insert(TrainedOn), [{"slide_key": key, "classifier_key": row.key} for key in known])
+        record_training(session, row.key, [keys[index] for index in kept.trained_on])
         lease.succeed(session, {"classifier_id": row.id, "macro_f1": summary.macro_f1})
 
 

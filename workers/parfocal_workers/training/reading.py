@@ -7,9 +7,9 @@ from functools import partial
 import numpy as np
 
 from parfocal.archive.handle import Archive
-from parfocal.archive.slides import slide_path
+from parfocal.archive.readers import SlideSource
 from parfocal.db.tables.slides import Slide as SlideRow
-from parfocal.errors import SlideError
+from parfocal.errors import Conflict, SlideError
 from parfocal.slides.patches import read_patch
 from parfocal.slides.plan import plan_patches
 from parfocal.slides.pool import SlidePool
@@ -36,17 +36,16 @@ def tile_sources(
     segment = load_tissue_model(recipe.tissue_model).segment if recipe.tissue_model else None
     with archive.read() as session:
         rows = [session.get(SlideRow, key) for key in slide_keys]
-        files = [(slide_path(session, archive.settings, row), row.stated_mpp, row.fallback_mpp) for row in rows if row]
+        files = [SlideSource.of(session, archive.settings, row) for row in rows if row]
     if len(files) < len(slide_keys):
         raise SLIDE_GONE
 
     def opened(number: int) -> AbstractContextManager[Slide]:
-        path, mpp, fallback_mpp = files[number]
-        return pool.open(path, mpp=mpp, fallback_mpp=fallback_mpp)
+        return pool.open(**files[number]._asdict())
 
     def plan(number: int, stage: Run) -> Arrays:
-        # A slide that has become unreadable since it was indexed gives no tiles, and the rest are still trained on.
-        with suppress(SlideError), opened(number) as slide:
+        # A slide that has changed or become unreadable since it was indexed gives no tiles. The rest are trained on.
+        with suppress(SlideError, Conflict), opened(number) as slide:
             planned = plan_patches(slide, find_tissue(slide, segment), sampling)
             return {str(magnification): boxes for magnification, boxes in planned.items()}
         return {}

@@ -1,8 +1,6 @@
 """Scans, sheets and the recipe."""
 
 import shutil
-import tempfile
-from pathlib import Path
 from typing import Annotated
 
 from fastapi import APIRouter, Request
@@ -12,11 +10,13 @@ from starlette.datastructures import FormData, UploadFile
 
 from parfocal.api.auth import Admin, Integration, OpenArchive, Viewer
 from parfocal.api.limits import allow_body
-from parfocal.archive import recipe_change, scanning, slides, status
+from parfocal.archive import editing, recipe_change, scanning, slides
 from parfocal.archive.handle import Archive
 from parfocal.archive.metadata import Mpp
 from parfocal.archive.recipes import named_recipe
+from parfocal.archive.scratch import scratch_folder
 from parfocal.archive.sheets import loading, reading
+from parfocal.archive.sheets.report import SheetReport
 from parfocal.errors import InvalidInput
 from parfocal.jobs.views import JobView
 
@@ -63,10 +63,10 @@ def scan_folder(_: Admin, archive: OpenArchive, request: ScanRequest) -> JobView
 
 @router.post("/slides/{slide_id}/confirm")
 def confirm_metadata(_: Integration, archive: OpenArchive, slide_id: str) -> slides.SlideView:
-    """State that the metadata still applies, after the slide's file was replaced."""
+    """State that the metadata is right, after the slide's file was replaced or its sources came into conflict."""
     with archive.write() as session:
         slide = slides.get_slide(session, slide_id)
-        status.confirm_metadata(session, slide)
+        editing.confirm_metadata(session, slide)
         return slides.SlideView.of(slide)
 
 
@@ -75,7 +75,7 @@ _SHEET_BODY = {"required": True, "content": {"multipart/form-data": {"schema": S
 
 
 @router.post("/sheets", openapi_extra={"requestBody": _SHEET_BODY})
-async def load_sheet(_: Integration, archive: OpenArchive, request: Request) -> loading.Report:
+async def load_sheet(_: Integration, archive: OpenArchive, request: Request) -> SheetReport:
     """Load a metadata sheet, whole or not at all."""
     allow_body(request, "max_sheet_bytes")
     async with request.form(max_files=2) as form:
@@ -88,9 +88,9 @@ async def load_sheet(_: Integration, archive: OpenArchive, request: Request) -> 
         return await run_in_threadpool(_load_sheet, archive, files, SheetOptions.model_validate(fields))
 
 
-def _load_sheet(archive: Archive, files: dict[str, UploadFile], asked: SheetOptions) -> loading.Report:
-    with tempfile.TemporaryDirectory(dir=archive.settings.scratch) as folder:
-        paths = {name: Path(folder, name) for name in files}
+def _load_sheet(archive: Archive, files: dict[str, UploadFile], asked: SheetOptions) -> SheetReport:
+    with scratch_folder(archive.settings.scratch) as folder:
+        paths = {name: folder / name for name in files}
         for name, part in files.items():
             with paths[name].open("wb") as target:
                 shutil.copyfileobj(part.file, target)

@@ -13,7 +13,7 @@ from starlette.exceptions import HTTPException
 from parfocal.api.auth import Admin, Integration, OpenArchive, Viewer
 from parfocal.api.bodies import large_form
 from parfocal.api.limits import allow_body
-from parfocal.archive import deletion, intake, linking, listing, patches, slides
+from parfocal.archive import deletion, editing, intake, listing, patches, slides
 from parfocal.archive.handle import Archive
 from parfocal.archive.metadata import Metadata
 from parfocal.db.paging import Page
@@ -104,12 +104,19 @@ def get_slide(_: Viewer, archive: OpenArchive, slide_id: str) -> slides.SlideVie
         return slides.SlideView.of(slides.get_slide(session, slide_id))
 
 
+@router.get("/{slide_id}/sources")
+def get_metadata_sources(_: Viewer, archive: OpenArchive, slide_id: str) -> dict[str, editing.FieldSource]:
+    """By field: its value, who gave it and when, and what contradicts it."""
+    with archive.read() as session:
+        return editing.sources_of(session, slides.get_slide(session, slide_id))
+
+
 @router.patch("/{slide_id}")
 def edit_slide(_: Integration, archive: OpenArchive, slide_id: str, metadata: Metadata) -> slides.SlideView:
     """Changing `mpp` indexes the slide again."""
     with archive.write() as session:
         slide = slides.get_slide(session, slide_id)
-        linking.edit_slide(session, slide, metadata)
+        editing.edit_slide(session, slide, metadata)
         return slides.SlideView.of(slide)
 
 

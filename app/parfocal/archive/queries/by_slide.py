@@ -11,10 +11,11 @@ from parfocal.archive.bags import features_of, load_bags
 from parfocal.archive.descriptors import entries
 from parfocal.archive.handle import Archive
 from parfocal.archive.live_index import View
+from parfocal.archive.patients import slides_of_patient
 from parfocal.archive.queries.plan import Plan, plan_for
 from parfocal.archive.queries.replies import Agreement, SearchReply, reply_to
 from parfocal.archive.queries.requests import SearchOptions, SearchRequest
-from parfocal.archive.queries.scope import scope_of, slides_of_patient
+from parfocal.archive.queries.scope import scope_of
 from parfocal.archive.slides import get_slide, not_indexed
 from parfocal.archive.training.predictions import predictions_for
 from parfocal.db.tables.slides import Slide
@@ -53,7 +54,7 @@ def rank(
                 query = replace(
                     query, learned=generation.metric.embed({at: features[at] for at in plan.magnifications})
                 )
-        if slide and (slide.key in generation.teachers or slides_of_patient(session, slide) & generation.teachers):
+        if slide and any(each.key in generation.teachers for each in slides_of_patient(session, slide)):
             warnings.append("own_diagnosis_learned")
 
     ranking = view.index.search(query, plan.method, plan.magnifications, options.k, scope, options.exact, plan.weights)

@@ -14,7 +14,7 @@ from parfocal.archive.handle import Archive
 from parfocal.archive.packing import by_magnification, pack, unpack
 from parfocal.archive.queries.requests import Region, SearchOptions
 from parfocal.archive.queries.scope import magnifications_of
-from parfocal.archive.readers import Readers, SlideSource
+from parfocal.archive.readers import Readers, SlideSource, reindexed_if_changed
 from parfocal.archive.recipes import current_recipe
 from parfocal.archive.slides import get_slide
 from parfocal.db.base import Json
@@ -45,7 +45,8 @@ def embed_region(archive: Archive, slide_id: str, region: Region, options: Searc
         "region": region.model_dump(),
         "magnifications": magnifications_of(recipe.encoders, options, []),
     }
-    return _remembered(archive, orjson.dumps(payload, default=str))
+    with reindexed_if_changed(archive, slide):
+        return _remembered(archive, orjson.dumps(payload, default=str))
 
 
 @lru_cache(maxsize=64)

@@ -2,63 +2,37 @@
 
 from collections.abc import Collection
 
-from sqlalchemy import ColumnElement, false, func, select, union_all
+from sqlalchemy import select
 from sqlalchemy.orm import Session
 
 from parfocal.archive.descriptors import labels_of
-from parfocal.archive.metadata import stored_filters
+from parfocal.archive.metadata import IDENTIFIERS, has_any, stored_filters
 from parfocal.archive.queries.requests import SearchOptions
 from parfocal.db.tables.slides import Slide
 from parfocal.errors import InvalidInput
+from parfocal.search.entries import GROUP
 from parfocal.search.query import Scope
+
+_EXCLUDED = {"slide": (), "patient": (GROUP,), "institution": (GROUP, "institution")}
 
 
 def scope_of(session: Session, query: Slide | None, options: SearchOptions, warnings: list[str]) -> Scope:
     """`query` is None for an image or a file that is not in the archive."""
-    labels, excluded_keys = (labels_of(query), {query.key}) if query else ({}, set())
-    if query and options.exclude != "slide":
-        # A case's slides are one patient's even when only some of them name the patient.
-        named = _naming_the_patient(session, query)
-        labels["group"] = labels_of(named)["group"]
-        if named.patient:
-            unnamed = func.coalesce(Slide.patient, "") == ""  # Not IS NULL, for which SQLite would scan them all.
-            excluded_keys.update(session.scalars(select(Slide.key).where(_in_cases_of(named), unnamed)))
-    fields = {"slide": (), "patient": ("group", "accession"), "institution": ("group", "accession", "institution")}
-    if options.exclude != "slide" and not labels.get("group"):
+    labels = labels_of(query) if query else {}
+    if options.exclude != "slide" and not (query and (query.patient or query.accession)):
         warnings.append("patient_unknown")
     if options.exclude == "institution" and not labels.get("institution"):
         warnings.append("institution_unknown")
+    filters = stored_filters(session, {str(field): values for field, values in options.filters.items()})
+    # The index holds no identifiers.
+    named = [has_any(field, filters.pop(field)) for field in IDENTIFIERS if field in filters]
     return Scope(
-        filters=stored_filters(session, {str(field): values for field, values in options.filters.items()}),
-        excluded_keys=frozenset(excluded_keys),
-        excluded_labels={field: value for field in fields[options.exclude] if (value := labels.get(field))},
+        filters=filters,
+        only_keys=session.scalars(select(Slide.key).where(*named)).all() if named else None,
+        excluded_keys=[query.key] if query else [],
+        excluded_labels={field: value for field in _EXCLUDED[options.exclude] if (value := labels.get(field))},
         best_per_group=options.group == "patient",
     )
-
-
-def slides_of_patient(session: Session, query: Slide) -> set[int]:
-    """The query, and the slides that its patient or its cases tie to it."""
-    named = _naming_the_patient(session, query)
-    in_case = Slide.accession == query.accession if query.accession else false()
-    # Joined by OR, these would make Postgres read the whole table.
-    ties = [_of_patient(named), _in_cases_of(named)] if named.patient else [in_case]
-    return {query.key, *session.scalars(union_all(*(select(Slide.key).where(tie) for tie in ties)))}
-
-
-def _naming_the_patient(session: Session, query: Slide) -> Slide:
-    """The query or, if it names no patient, a slide of its case that does."""
-    if query.patient or not query.accession:
-        return query
-    naming = select(Slide).where(Slide.accession == query.accession, func.length(Slide.patient) > 0)
-    return session.scalar(naming.order_by(Slide.key).limit(1)) or query
-
-
-def _of_patient(named: Slide) -> ColumnElement[bool]:
-    return (Slide.patient == named.patient) & (Slide.issuer == named.issuer)
-
-
-def _in_cases_of(named: Slide) -> ColumnElement[bool]:
-    return Slide.accession.in_(select(Slide.accession).where(_of_patient(named)).correlate(None))
 
 
 def magnifications_of(available: Collection[int], options: SearchOptions, warnings: list[str]) -> list[int]:

@@ -6,15 +6,13 @@ from dataclasses import dataclass
 from itertools import islice
 from typing import get_args
 
-from parfocal.archive.metadata import tidy
+from parfocal.archive.metadata import KEPT, tidy
 from parfocal.archive.sheets.cells import Grid
-from parfocal.db.tables.sheets import KeyField
+from parfocal.db.tables.statements import KeyField
 from parfocal.errors import InvalidInput
 
 KEY_FIELDS: tuple[KeyField, ...] = get_args(KeyField)
 """The most specific first."""
-KEPT = "+"
-"""Starts the name under which a kept column's values travel among the fields."""
 
 _HEADINGS = {
     "slide": "slide relativepath slidepath filepath path filename slidefile file slidename slideid imagename image wsi",

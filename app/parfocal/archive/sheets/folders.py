@@ -6,9 +6,10 @@ from pathlib import Path
 
 from parfocal.archive.handle import Archive
 from parfocal.archive.roots import resolved, storable
-from parfocal.archive.sheets.loading import Report, load_sheet
+from parfocal.archive.sheets.loading import load_sheet
 from parfocal.archive.sheets.names import Scope
 from parfocal.archive.sheets.reading import Options, Sheet, read_sheet
+from parfocal.archive.sheets.report import SheetReport
 from parfocal.errors import ParfocalError
 from parfocal.settings import Settings
 
@@ -20,9 +21,10 @@ class FolderSheet:
     path: Path
     sheet: Sheet
     scope: Scope
+    unasked: bool
 
-    def load(self, archive: Archive, *, before_scan: bool = False) -> Report:
-        return load_sheet(archive, self.sheet, self.scope, before_scan=before_scan)
+    def load(self, archive: Archive, *, before_scan: bool = False) -> SheetReport:
+        return load_sheet(archive, self.sheet, self.scope, before_scan=before_scan, unasked=self.unasked)
 
 
 def read_sheets(
@@ -50,5 +52,5 @@ def read_sheets(
                 sheet.refuse_faults()
         except ParfocalError as error:
             raise type(error)(error.code, f"{storable(path)}: {error.message}") from None
-        sheets.append(FolderSheet(path, sheet, scope))
+        sheets.append(FolderSheet(path, sheet, scope, unasked=path != named))
     return sheets

@@ -42,7 +42,10 @@ class Place:
     name: str
     root: str | None
     relative_path: str | None
-    is_duplicate: bool
+    is_spare: bool = False
+    """A copy, or an upload that could not be read."""
+    is_upload: bool = False
+    content: str | None = None
 
     @cached_property
     def file(self) -> str:
@@ -128,7 +131,7 @@ def _narrowed(key: str, path: str, places: list[Place], scope: Scope) -> Match:
     outside = not inside and not scope.confined and bool(places)
     places = places if outside else inside
     if len(places) > 1:
-        places = [place for place in places if not place.is_duplicate] or places
+        places = [place for place in places if not place.is_spare] or places
         places = [place for place in places if place.name.startswith(path.rpartition("/")[2])] or places
         if len({place.root for place in places}) == 1:
             places = [place for place in places if _is_relative_path(key, place, scope)] or places

@@ -7,12 +7,12 @@ from itertools import islice
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
-from parfocal.archive.metadata import label_key, tidy
+from parfocal.archive.metadata import KEPT, label_key, same, tidy
 from parfocal.archive.sheets.cells import grids
-from parfocal.archive.sheets.columns import KEPT, KEY_FIELDS, Layout, find_layout, parse_columns
+from parfocal.archive.sheets.columns import KEY_FIELDS, Layout, find_layout, parse_columns
 from parfocal.archive.sheets.names import ANCHOR, keys_of, path_key, written_path
-from parfocal.archive.sheets.values import BadCell, cell_value, check_length, same
-from parfocal.db.tables.sheets import KeyField
+from parfocal.archive.sheets.values import BadCell, cell_value, check_length
+from parfocal.db.tables.statements import KeyField
 from parfocal.errors import InvalidInput, TooLarge
 from parfocal.settings import Settings
 
@@ -32,7 +32,7 @@ class Options:
 
 @dataclass(slots=True, eq=False)
 class Entry:
-    """What one or more rows say about the same slide, accession or patient. Its fields are a `SheetRow`'s."""
+    """What one or more rows say about the same slide, accession or patient. Its fields are a `Statement`'s."""
 
     key_field: KeyField
     key: str

@@ -54,9 +54,3 @@ def _mpp(text: str) -> float:
     raise BadCell(
         f"the mpp '{text[:40]}' is not a number from {least} to {most}. Give micrometres per pixel, as in 0.25"
     )
-
-
-def same(field: str, one: object, other: object) -> bool:
-    if field in LABELS and isinstance(one, str) and isinstance(other, str):
-        return label_key(one) == label_key(other)
-    return one == other

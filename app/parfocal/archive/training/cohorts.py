@@ -9,7 +9,7 @@ from sqlalchemy import select
 from sqlalchemy.orm import Session
 
 from parfocal.archive.descriptors import LABEL_COLUMNS, labels_of
-from parfocal.archive.metadata import IDENTIFIERS, LABELS
+from parfocal.archive.metadata import IDENTIFIERS, LABELS, same
 from parfocal.db.database import state_of
 from parfocal.db.tables.slides import Slide
 from parfocal.errors import Conflict, InvalidInput
@@ -45,6 +45,10 @@ def field_value(slide: Any, field: str) -> str | None:
     return next((value for name, value in slide.attributes.items() if name.lower() == field), None)
 
 
+def passes(slide: Any, field: str, values: Sequence[str]) -> bool:
+    return any(same(field, field_value(slide, field) or "", value) for value in values)
+
+
 def select_cohort(session: Session, settings: ArchiveSettings) -> Cohort:
     columns = Slide.key, Slide.fingerprint, Slide.patches, Slide.attributes, Slide.relative_path, *LABEL_COLUMNS
     ready = select(*columns, Slide.diagnosis_inherited).where(TRAINABLE)
@@ -55,7 +59,7 @@ def select_cohort(session: Session, settings: ArchiveSettings) -> Cohort:
     label = None if isinstance(settings, ByolSettings) else settings.label
     _check_fields([*settings.filters, *filter(None, [label])], slides)
     for field, values in settings.filters.items():
-        slides = [slide for slide in slides if (field_value(slide, field) or "") in values]
+        slides = [slide for slide in slides if passes(slide, field, values)]
     if not slides:
         raise Conflict("too_few_slides", "No indexed slide passes the filters. Check their spelling.")
     if not isinstance(settings, ClassifierSettings) and not (slides := [s for s in slides if s.relative_path]):
@@ -99,11 +103,9 @@ def _label_of(slide: Any, label: str | None) -> str:
 
 
 def _groups(slides: Sequence[Any]) -> list[str]:
-    """Slides belong together if a chain of shared patients, cases or identical files links them."""
-    from parfocal.search.evaluation.cohort import linked_patients  # Storing bags imports this module, but not SciPy.
-
-    names = [(labels_of(slide)["group"], slide.accession, slide.fingerprint or str(slide.key)) for slide in slides]
-    return [f"{number:09}" for number in linked_patients(names)]
+    """Numbered in order of content, as the groups themselves differ from archive to archive."""
+    numbers: dict[int, int] = {}
+    return [f"{numbers.setdefault(slide.patient_group or -slide.key, len(numbers)):09}" for slide in slides]
 
 
 def _in_trainable_classes(members: list[Member], label: str) -> tuple[list[Member], list[str]]:
@@ -122,7 +124,7 @@ def _in_trainable_classes(members: list[Member], label: str) -> tuple[list[Membe
 
 def _cautions(slides: Sequence[Any], label: str | None) -> list[str]:
     notes = []
-    if unknown := sum(not labels_of(slide)["group"] for slide in slides):
+    if unknown := sum(not (slide.patient or slide.accession) for slide in slides):
         notes.append(
             f"Slides with no patient or accession: {unknown}. Each counts as a patient, so if some are siblings the "
             "scores are too high."

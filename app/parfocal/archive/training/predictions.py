@@ -1,18 +1,19 @@
 """Predictions are computed by workers and stored, so that serving them needs no torch."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection
 from typing import Literal
 
 from pydantic import BaseModel, Field
-from sqlalchemy import ColumnElement, delete, insert, or_, select, true
+from sqlalchemy import ColumnElement, delete, insert, select, true
 from sqlalchemy.orm import Session
 
-from parfocal.archive.training.cohorts import field_value
+from parfocal.archive.training.cohorts import passes
+from parfocal.archive.training.provenance import learned_from, learned_from_patient
 from parfocal.db.tables.features import BagRow
 from parfocal.db.tables.jobs import Job
 from parfocal.db.tables.slides import Slide
 from parfocal.db.tables.state import State
-from parfocal.db.tables.training import ClassifierRow, PredictionRow, TrainedOn
+from parfocal.db.tables.training import ClassifierRow, PredictionRow
 from parfocal.jobs.queue import Priority, enqueue
 from parfocal_models.classifiers.evidence import Evidence
 
@@ -57,12 +58,12 @@ def predictions_for(session: Session, slide: Slide, *, with_evidence: bool = Fal
             macro_f1=classifier.summary["macro_f1"],
             status="pending" if row.pending else "ready" if row.probabilities else "unsuitable",
             classes=[Likelihood(value=value, probability=share) for value, share in (row.probabilities or {}).items()],
-            trained_on=_learned_from(session, classifier, _copies_of(slide)),
-            trained_on_patient=_learned_from(session, classifier, _relatives_of(slide)),
+            trained_on=learned_from(session, classifier.key, slide),
+            trained_on_patient=learned_from_patient(session, classifier.key, slide),
             evidence=Evidence.model_validate(row.evidence) if with_evidence and row.evidence else None,
         )
         for classifier, row in rows.all()
-        if _passes(slide, classifier.settings["filters"])
+        if all(passes(slide, field, values) for field, values in classifier.settings["filters"].items())
     ]
 
 
@@ -85,24 +86,3 @@ def request_predictions(session: Session, which_bags: ColumnElement[bool]) -> Jo
     )
     session.execute(insert(PredictionRow).from_select(["slide_key", "classifier_key", "pending"], unseen))
     return enqueue(session, PREDICT_JOB, priority=Priority.UPKEEP, subject=PREDICT_JOB)
-
-
-def _passes(slide: Slide, filters: Mapping[str, Sequence[str]]) -> bool:
-    return all((field_value(slide, field) or "") in values for field, values in filters.items())
-
-
-def _copies_of(slide: Slide) -> ColumnElement[bool]:
-    return Slide.fingerprint == slide.fingerprint if slide.fingerprint else Slide.key == slide.key
-
-
-def _relatives_of(slide: Slide) -> ColumnElement[bool]:
-    same_patient = [(Slide.patient == slide.patient) & (Slide.issuer == slide.issuer)] if slide.patient else []
-    same_case = [Slide.accession == slide.accession] if slide.accession else []
-    return or_(_copies_of(slide), *same_patient, *same_case)
-
-
-def _learned_from(session: Session, classifier: ClassifierRow, slides: ColumnElement[bool]) -> bool:
-    known = select(TrainedOn).where(
-        TrainedOn.classifier_key == classifier.key, TrainedOn.slide_key.in_(select(Slide.key).where(slides))
-    )
-    return bool(session.scalar(select(known.exists())))

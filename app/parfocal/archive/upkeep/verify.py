@@ -102,7 +102,6 @@ class Verification:
                 for slide in slides:
                     if slide.id in damaged:
                         mark_faulty(session, slide, "features_damaged", "Its features were damaged. Import them again.")
-                        slide.fingerprint = None
                 with_file = [slide for slide in slides if slide.relative_path]
                 queue_indexing(session, with_file, Priority.BACKLOG)
             queued += len(with_file)

@@ -8,9 +8,9 @@ from parfocal.db.tables import (
     hospital,
     jobs,
     marks,
-    sheets,
     slides,
     state,
+    statements,
     training,
 )
 
@@ -22,8 +22,8 @@ __all__ = [
     "hospital",
     "jobs",
     "marks",
-    "sheets",
     "slides",
     "state",
+    "statements",
     "training",
 ]

@@ -25,6 +25,8 @@ class Case(Base):
     diagnosis: Mapped[str | None]
     status: Mapped[ResultStatus | None] = mapped_column(Text)
     updated_at: Mapped[datetime]
+    revised_at: Mapped[datetime | None]
+    """When word arrived that the result was corrected, replaced or cancelled."""
     stamps: Mapped[Json] = mapped_column(default=dict)
     """Per field, the time of the message that set it and digests of the messages seen with that time."""
 
@@ -131,4 +133,6 @@ class IdempotentRequest(Base):
     """Of the caller and their key."""
     reply: Mapped[bytes | None]
     """Encrypted with the key, which is not stored, because replies name patients. None while the request runs."""
+    slide_id: Mapped[str | None] = mapped_column(index=True)
+    """The slide that the reply shows. Deleting it empties the reply."""
     expires_at: Mapped[datetime] = mapped_column(index=True)

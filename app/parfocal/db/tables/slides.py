@@ -100,6 +100,7 @@ class Slide(Base):
     next_coverage: Mapped[Json | None]
     """What `patches` and `coverage` become when the archive swaps to its next recipe."""
 
+    # The rest is worked out from statements and cases, and written by `refresh_metadata` alone.
     patient: Mapped[str | None] = mapped_column(index=True)
     issuer: Mapped[str | None]
     """Who issued the patient identifier."""
@@ -112,10 +113,12 @@ class Slide(Base):
     diagnosis_inherited: Mapped[bool] = mapped_column(default=False)
     diagnosis_preliminary: Mapped[bool] = mapped_column(default=False)
     attributes: Mapped[Json] = mapped_column(default=dict)
-    sources: Mapped[Json] = mapped_column(default=dict)
-    """Per metadata field, where its value came from."""
     unconfirmed: Mapped[bool] = mapped_column(default=False)
     """The metadata was given for other content than the file now holds."""
+    conflict: Mapped[str | None]
+    """Which of its sources disagree, in a sentence."""
+    patient_group: Mapped[int | None] = mapped_column(BigInteger, index=True)
+    """Shared by all slides that may be one patient's."""
 
 
 class Preview(Base):

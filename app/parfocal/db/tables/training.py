@@ -27,9 +27,11 @@ class ClassifierRow(Base):
 
 
 class TrainedOn(Base):
-    __tablename__ = "trained_on"
+    """The pseudonym of a training slide's content, patient or accession, which outlasts the slide's deletion."""
 
-    slide_key: Mapped[int] = mapped_column(ForeignKey("slides.key", ondelete="CASCADE"), primary_key=True)
+    __tablename__ = "training_pseudonyms"
+
+    pseudonym: Mapped[str] = mapped_column(primary_key=True)
     classifier_key: Mapped[int] = mapped_column(ForeignKey("classifiers.key", ondelete="CASCADE"), primary_key=True)
 
 

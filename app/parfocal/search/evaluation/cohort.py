@@ -6,8 +6,6 @@ from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.sparse import coo_array
-from scipy.sparse.csgraph import connected_components
 
 from parfocal.search.evaluation.scores import numbered
 from parfocal_models.metric.discriminants import Codes, Lessons
@@ -25,7 +23,7 @@ class Member:
     key: int
     fingerprint: str
     patient: int | None
-    """From `linked_patients`."""
+    """Shared by slides that may be one patient's."""
     diagnosis: str | None = None
     inherited: bool = False
     site: str | None = None
@@ -35,18 +33,6 @@ class Member:
     def group(self) -> str:
         """A slide of no known patient stands alone."""
         return f"slide {self.key}" if self.patient is None else f"patient {self.patient}"
-
-
-def linked_patients(identifiers: Sequence[Sequence[str | None]]) -> list[int | None]:
-    """A number for each row, such as (patient, accession). Rows that share a column's value are linked, in chains."""
-    named = [
-        (row, (column, name)) for row, names in enumerate(identifiers) for column, name in enumerate(names) if name
-    ]
-    rows = np.array([row for row, _ in named], np.intp)
-    names = len(identifiers) + numbered(name for _, name in named)
-    links = coo_array((np.ones(len(named)), (rows, names)), shape=(len(identifiers) + len(named),) * 2)
-    components = connected_components(links, directed=False)[1].tolist()
-    return [components[row] if any(names) else None for row, names in enumerate(identifiers)]
 
 
 def sampled(members: Iterable[Member], most: int) -> list[Member]:

@@ -13,7 +13,7 @@ from sqlalchemy.orm import InstrumentedAttribute
 from parfocal.api.auth import OpenArchive, Viewer
 from parfocal.archive.handle import Archive
 from parfocal.archive.queries.requests import Region
-from parfocal.archive.readers import Readers, SlideSource
+from parfocal.archive.readers import Readers, SlideSource, reindexed_if_changed
 from parfocal.archive.slides import get_slide
 from parfocal.db.tables.slides import Preview, Slide
 from parfocal.errors import NotFound
@@ -67,16 +67,14 @@ def get_picture(
     area: Annotated[PictureRequest, Query()],
 ) -> Response:
     """Any rectangle, given in level-0 pixels, in sRGB."""
-    slide, source = _located(archive, slide_id)
-    arguments = area.x, area.y, area.width, area.height, area.size
-    return _cached(request, _version(slide), _JPEG, lambda: readers.run("picture", *arguments, on=source))
+    box = area.x, area.y, area.width, area.height
+    return _decoded(archive, readers, request, slide_id, _JPEG, "picture", *box, area.size)
 
 
 @router.get("/image.dzi", **answers_with(_XML))
 def get_deep_zoom(_: Viewer, archive: OpenArchive, readers: OpenReaders, request: Request, slide_id: str) -> Response:
     """For any Deep Zoom viewer. A tile asked for with this reply's ETag as `v` may be cached for a day."""
-    slide, source = _located(archive, slide_id)
-    return _cached(request, _version(slide), _XML, lambda: readers.run("dzi", on=source))
+    return _decoded(archive, readers, request, slide_id, _XML, "dzi")
 
 
 @router.get("/image_files/{level}/{column}_{row}.jpeg", **answers_with(_JPEG))
@@ -90,14 +88,17 @@ def get_tile(
     column: int,
     row: int,
 ) -> Response:
-    slide, source = _located(archive, slide_id)
-    return _cached(request, _version(slide), _JPEG, lambda: readers.run("tile", level, column, row, on=source))
+    return _decoded(archive, readers, request, slide_id, _JPEG, "tile", level, column, row)
 
 
-def _located(archive: Archive, slide_id: str) -> tuple[Slide, SlideSource]:
+def _decoded(
+    archive: Archive, readers: Readers, request: Request, slide_id: str, media_type: str, task: str, *arguments: int
+) -> Response:
     with archive.read() as session:
         slide = get_slide(session, slide_id)
-        return slide, SlideSource.of(session, archive.settings, slide)
+        source = SlideSource.of(session, archive.settings, slide)
+    with reindexed_if_changed(archive, slide):
+        return _cached(request, _version(slide), media_type, lambda: readers.run(task, *arguments, on=source))
 
 
 def _preview(

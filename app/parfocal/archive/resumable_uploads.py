@@ -13,11 +13,13 @@ from typing import BinaryIO
 
 from pydantic import BaseModel, Field
 from sqlalchemy import delete, select, update
+from sqlalchemy.orm import Session
 
 from parfocal.archive.handle import Archive
 from parfocal.archive.intake import add_upload, latest_indexing, refuse_empty, upload_name
-from parfocal.archive.linking import identity_marks
 from parfocal.archive.metadata import Metadata, tidy
+from parfocal.archive.partial_files import KEPT_FOR, last_written, partial_folder, place
+from parfocal.archive.patients import keys_to_find
 from parfocal.archive.recipes import refuse_slide_files_if_imported
 from parfocal.archive.slides import SlideView
 from parfocal.archive.tombstones import admit
@@ -25,7 +27,6 @@ from parfocal.db.base import new_id, now
 from parfocal.db.tables.hospital import Upload
 from parfocal.db.tables.slides import Slide
 from parfocal.errors import Conflict, InvalidInput, NotFound, TooLarge
-from parfocal.hospital.partial import KEPT_FOR, last_written, partial_folder, place
 from parfocal.jobs.views import JobView
 from parfocal.slides.discovery import DICOM_SUFFIXES, SLIDE_SUFFIXES
 
@@ -64,7 +65,7 @@ class ResumableUpload:
         row = Upload(id=new_id(), owner=owner, length=length, metadata_header=metadata_header)
         with archive.write() as session:
             refuse_slide_files_if_imported(session)
-            admit(session, identity_marks(metadata.given()))
+            admit(session, keys_to_find(metadata.given()))
             session.add(row)
             (folder := partial_folder(archive.settings, row.id)).mkdir(parents=True)
             (folder / "bytes").touch()
@@ -156,6 +157,12 @@ class ResumableUpload:
 def require_offset(offered: int, actual: int) -> None:
     if offered != actual:
         raise Conflict("wrong_offset", f"The upload stands at byte {actual}. Ask with HEAD, and continue from there.")
+
+
+def unfinished_uploads(session: Session) -> list[tuple[Upload, str, Metadata]]:
+    """Each with its file's name and its metadata."""
+    rows = session.scalars(select(Upload).where(Upload.slide_key.is_(None)))
+    return [(row, *_described(row.metadata_header)) for row in rows]
 
 
 def forget_expired(archive: Archive) -> None:

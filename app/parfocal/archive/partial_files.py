@@ -2,8 +2,11 @@
 
 import os
 import shutil
+from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
+
+from filelock import FileLock, Timeout
 
 from parfocal.db.base import now
 from parfocal.settings import Settings
@@ -14,6 +17,22 @@ KEPT_FOR = timedelta(hours=24)
 
 def partial_folder(settings: Settings, name: str) -> Path:
     return _home(settings) / name
+
+
+def partial_folders(settings: Settings) -> list[Path]:
+    return list(_home(settings).glob("*"))
+
+
+def transfer_lock(folder: Path, wait_seconds: float) -> FileLock:
+    """Held while a series is fetched into the folder's `instances`."""
+    return FileLock(folder / "lock", timeout=wait_seconds)
+
+
+def remove_idle_transfers(settings: Settings) -> None:
+    """They start again from the beginning."""
+    for instances in _home(settings).glob("*/instances"):
+        with suppress(Timeout, FileNotFoundError), transfer_lock(instances.parent, 0):
+            shutil.rmtree(instances)
 
 
 def last_written(folder: Path) -> datetime:
@@ -29,7 +48,7 @@ def place(received: Path, target: Path) -> None:
 
 
 def remove_abandoned(settings: Settings) -> None:
-    for folder in _home(settings).glob("*"):
+    for folder in partial_folders(settings):
         try:
             if last_written(folder) < now() - KEPT_FOR:
                 shutil.rmtree(folder)

@@ -1,0 +1,20 @@
+"""The job that works out every slide's metadata afresh."""
+
+from sqlalchemy import select
+
+from parfocal.archive.handle import Archive
+from parfocal.archive.patients import regroup
+from parfocal.archive.refreshing import refresh_metadata
+from parfocal.db.batches import batched
+from parfocal.db.tables.slides import Slide
+from parfocal.jobs.leases import Lease
+
+
+def refresh_all(archive: Archive, lease: Lease) -> None:
+    with archive.read() as session:
+        keys = session.scalars(select(Slide.key).order_by(Slide.key)).all()
+    for batch in batched(keys):
+        with lease.write() as session:
+            refresh_metadata(session, batch)
+            regroup(session, batch)
+        lease.report(batch[-1] / keys[-1])
