@@ -1,3 +1,5 @@
+import re
+
 import pytest
 from playwright.sync_api import expect
 
@@ -72,3 +74,18 @@ def test_a_large_case_searches_only_the_chosen_slide_and_sets_another_patients_a
     expect(first_hit).to_have_text("like the second")
     page.get_by_role("button", name="B59").click()
     expect(page.get_by_text("This slide is being indexed")).to_be_visible()
+
+
+def test_a_corrected_result_is_shown_against_the_slides_own_until_someone_settles_it(site):
+    archive, client, page = site
+    slide_id = add_bags(archive, "A1", features_near(1, 0), accession="S1", diagnosis="Melanoma")
+    result = {"updated_at": "2026-03-14T08:00:00Z", "site": "Back", "diagnosis": "Naevus", "status": "corrected"}
+    client.put("/cases/S1", json=result).raise_for_status()
+    follow_link(page, client, f"/slides/{slide_id}")
+    expect(page.get_by_text("revised the case's result to Naevus")).to_be_visible()
+    page.get_by_role("button", name="Edit").click()
+    expect(page.get_by_label("Diagnosis")).to_have_accessible_description(re.compile("Edited.*Laboratory.*Naevus"))
+    expect(page.get_by_label("Site")).to_have_accessible_description(re.compile("Laboratory system for the case"))
+    page.keyboard.press("Escape")
+    page.get_by_role("button", name="The details are still right").click()
+    expect(page.get_by_text("in doubt")).to_be_hidden()

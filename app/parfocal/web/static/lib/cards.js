@@ -29,6 +29,7 @@ export function diagnosis(slide) {
     h("span.clip", { title: slide.diagnosis }, slide.diagnosis),
     slide.diagnosis_inherited && h("span.badge", inherited, "case"),
     slide.diagnosis_preliminary && h("span.badge.needs_attention", { title: "It does not vote" }, "preliminary"),
+    (slide.unconfirmed || slide.conflict) && h("span.badge.needs_attention", { title: "It does not vote" }, "in doubt"),
   );
 }
 

@@ -20,9 +20,34 @@ async function suggest(form) {
   }
 }
 
-/** Only what differs: a scale that is sent is a reason to index the slide again. */
+const SOURCES = { edit: "Edited", upload: "Sent with the file", header: "From the scan", case: "Laboratory system" };
+const ABOUT = {
+  identical_file: "for an identical file",
+  former_content: "for the former image",
+  accession: "for the case",
+  patient: "for the patient",
+};
+
+function sourceText({ source, about, at }) {
+  const origin = [SOURCES[source] ?? "From a sheet", ABOUT[about]].filter(Boolean).join(" ");
+  return joined(origin, at && new Date(at).toLocaleDateString());
+}
+
+async function showSources(slide, { elements }) {
+  for (const [name, source] of Object.entries(await api(`/slides/${slide.id}/sources`))) {
+    if (![...FIELDS, "mpp"].includes(name)) continue;
+    const rival = source.contradicted_by;
+    const note = h("small.muted", { id: `source-of-${name}` }, sourceText(source));
+    if (rival) note.append(notice(`${sourceText(rival)}: ${rival.value ?? "withdrawn"}`));
+    elements[name].setAttribute("aria-describedby", note.id);
+    elements[name].parentNode.after(note);
+  }
+}
+
+/** What differs, as a scale that is sent indexes the slide again. Saving also vouches for all that is in doubt. */
 function changes(slide, { elements }) {
-  const edited = FIELDS.filter((name) => elements[name].value !== elements[name].defaultValue);
+  const isSent = ({ value, defaultValue }) => value !== defaultValue || (slide.unconfirmed && value);
+  const edited = FIELDS.filter((name) => isSent(elements[name]));
   const mpp = scaleOf(elements.mpp);
   return {
     ...Object.fromEntries(edited.map((name) => [name, elements[name].value])),
@@ -34,7 +59,7 @@ function showDetails(slide) {
   const readonly = !may("integration");
   const common = { readonly, maxlength: 500, autocomplete: "off" };
   const field = (name, label, more) =>
-    h("label.field", h("span", label), h("input", { name, value: slide[name], ...common, ...more }));
+    h("div", h("label.field", h("span", label), h("input", { name, value: slide[name], ...common, ...more })));
   const fault = h("div", { role: "alert" });
   async function onsubmit(event) {
     event.preventDefault();
@@ -58,7 +83,7 @@ function showDetails(slide) {
   const end = h("div.spread", h("p.muted.small", facts), !readonly && h("button.primary", "Save"));
   const form = h("form.stack", { onsubmit }, h("div.form-grid", fields), fault, end);
   const node = dialog(slide.name, form);
-  if (!readonly) suggest(form).catch(() => {}); // The form works without.
+  Promise.allSettled([showSources(slide, form), !readonly && suggest(form)]); // The form works without either.
 }
 
 export function slideBar(slide, title = h("h1.clip", { title: slide.name }, slide.name)) {

@@ -5,6 +5,7 @@ import { h } from "../lib/dom.js";
 import { button, dialog, toast } from "../lib/parts.js";
 
 const SCALE_FAULTS = ["unknown_scale", "too_coarse", "no_tissue"];
+const DOUBTS = ["content_changed", "metadata_conflict"];
 
 /** A field for a number, which may have a decimal comma. `scaleOf` reads it. */
 export const SCALE_INPUT = {
@@ -50,7 +51,7 @@ export function fixes(slide, job, done, removed = done) {
   if (!may("integration")) return h("span.muted.small", "Ask an administrator to fix this.");
   return [
     SCALE_FAULTS.includes(code) && scaleForm(slide, done),
-    code === "content_changed" && button("The details are still right", post(`/slides/${slide.id}/confirm`)),
+    DOUBTS.includes(code) && button("The details are still right", post(`/slides/${slide.id}/confirm`)),
     job && may("admin") && code !== "unknown_scale" && button("Retry", post(`/jobs/${job.id}/retry`)),
     may("admin") && !Object.keys(slide.patches).length && button("Remove", () => askToRemove(slide, removed)),
   ];
