@@ -257,7 +257,7 @@ class History(RuleBasedStateMachine):
         before = [(slide.patient_group, labels_of(slide)) for slide in self.rows()], self.lab.slides()
         with self.lab.archive.write() as session:
             refresh_metadata(session, keys := session.scalars(select(Slide.key)).all())
-            regroup(session, keys)
+            regroup(session, slide_keys=keys)
         assert ([(slide.patient_group, labels_of(slide)) for slide in self.rows()], self.lab.slides()) == before
 
 
@@ -276,5 +276,5 @@ def test_no_history_mixes_up_loses_or_brings_back_a_patient(
             )
         )
 
-    how = {"max_examples": int(asked or 5), "derandomize": not asked, "stateful_step_count": 25}
+    how = {"max_examples": int(asked or 4), "derandomize": not asked, "stateful_step_count": 40}
     run_state_machine_as_test(history, settings=settings(**how, suppress_health_check=list(HealthCheck)))

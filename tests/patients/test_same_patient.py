@@ -54,6 +54,14 @@ def test_a_merge_ties_a_slide_that_names_no_issuer(lab):
     assert lab.names() == ["Q"]
 
 
+def test_a_merge_of_identifiers_that_no_slide_has_still_joins_those_that_it_may_mean(lab):
+    lab.index(A=1, B=2, Q=3)
+    lab.sheet("slide,patient\nA,1\nB,4\nQ,5")
+    for merged, into in (("1", "2"), ("4", "3"), ("2", "3")):
+        lab.merge((merged, "NORTH"), (into, "NORTH")).raise_for_status()
+    assert lab.hits("A") == ["Q"]
+
+
 def test_a_training_slide_is_known_again_after_its_deletion(lab):
     lab.upload("A.svs", 1, patient="P1")
     trained_on = train_on(lab, "A")

@@ -16,5 +16,5 @@ def refresh_all(archive: Archive, lease: Lease) -> None:
     for batch in batched(keys):
         with lease.write() as session:
             refresh_metadata(session, batch)
-            regroup(session, batch)
+            regroup(session, slide_keys=batch)
         lease.report(batch[-1] / keys[-1])

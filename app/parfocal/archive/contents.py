@@ -53,7 +53,7 @@ def record_contents(session: Session, contents: Mapping[Slide, str | None], orig
         slide.fingerprint, slide.file_changed, slide.duplicate_of_key = content, False, original_key
     note_contents(session, {slide.key: content for slide, content in contents.items() if content})
     refresh_metadata(session, keys := [slide.key for slide in contents])
-    regroup(session, keys, groups)
+    regroup(session, slide_keys=keys, groups=groups)
 
 
 def record_duplicate(session: Session, slide: Slide, original: Slide) -> SlideError:

@@ -64,6 +64,7 @@ class Erasure:
         self.leftovers.of_patient = True
         touched = {key for statement in records.statements for key in self._erase_statement(statement, records)}
         self._erase(records.slides, {each.content for each in records.statements}, touched)
+        regroup(self.session, patients=[identity.patient for identity in records.identities])
 
     def _erase_statement(self, statement: Statement, records: PatientRecords) -> set[int]:
         """One about another patient's slide, since corrected, only loses the name. Returns the slides concerned."""
@@ -133,7 +134,7 @@ class Erasure:
         session.execute(delete(Slide).where(Slide.key.in_(keys)))
         namesakes = keys_where_in(session, "patient", patients)
         refresh_metadata(session, [*touched, *namesakes, *(slide.key for slide in held.values())])
-        regroup(session, (), groups)
+        regroup(session, groups=groups)
         self._erase_unused_labels()
 
     def _erase_unused_labels(self) -> None:

@@ -152,4 +152,4 @@ def _drop_copy(session: Session, copy: Slide) -> None:
     session.execute(delete(Statement).where(Statement.slide_key == copy.key, Statement.content.is_(None)))
     session.delete(copy)
     refresh_metadata(session, [original_key] if original_key else [])
-    regroup(session, (), [copy.patient_group])
+    regroup(session, groups=[copy.patient_group])

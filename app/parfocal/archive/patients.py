@@ -6,7 +6,7 @@ as the same, because a patient who is taken for two finds, outvotes and teaches 
 """
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, NamedTuple
 
 from sqlalchemy import select, update
@@ -71,22 +71,25 @@ def group_if_alone(session: Session) -> Callable[[str | None, str | None, str | 
     return lambda *identifiers: _group(pseudonym, min(_names(*identifiers), default=None))
 
 
-def regroup(session: Session, slide_keys: Collection[int], former_groups: Collection[int | None] = ()) -> None:
-    """Keeps `Slide.patient_group` right, for slides whose ties have changed and for groups that have lost slides."""
-    slides, merges = _reachable(session, {"key": set(slide_keys), "patient_group": set(former_groups)})
+def regroup(
+    session: Session, *, slide_keys: Iterable[int] = (), groups: Iterable[int | None] = (), patients: Iterable[str] = ()
+) -> None:
+    """Keeps `Slide.patient_group` right: for slides whose ties changed, groups that lost some, and merged patients."""
+    seeds: dict[str, set[Any]] = {"key": set(slide_keys), "patient_group": set(groups), "patient": set(patients)}
+    slides, merges = _reachable(session, seeds)
     names = [_names(slide.patient, slide.issuer, slide.accession, slide.fingerprint) for slide in slides]
     ties = names + [_names(each.patient, each.issuer) + _names(each.into_patient, each.into_issuer) for each in merges]
-    patients = {name for tie in ties for name in tie if name[0] == _PATIENT}
-    ties += [[name, bare] for name in patients if (bare := (*name[:2], "")) in patients]
+    identities = {name for tie in ties for name in tie if name[0] == _PATIENT}
+    ties += [[name, bare] for name in identities if (bare := (*name[:2], "")) in identities]
 
     first_of, pseudonym = _first_of_connected(ties), pseudonyms(session)
     firsts = [first_of[each[0]] if each else None for each in names]
-    groups = {
+    group_of = {
         first: _group(pseudonym, first) if first and (first[0] != _CONTENT or count > 1) else None
         for first, count in Counter(firsts).items()
     }
     found = zip(slides, firsts, strict=True)
-    if moved := {slide.key: groups[first] for slide, first in found if slide.patient_group != groups[first]}:
+    if moved := {slide.key: group_of[first] for slide, first in found if slide.patient_group != group_of[first]}:
         session.execute(update(Slide), [{"key": key, "patient_group": group} for key, group in moved.items()])
         record_changes(session, moved)
 

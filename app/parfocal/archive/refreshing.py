@@ -68,7 +68,11 @@ def _refresh(session: Session, keys: list[int], priority: Priority) -> list[Refr
             after["patient_group"] = alone(after["patient"], after["issuer"], after["accession"])
             renamed.append(Refreshed(before, after))
     _write(session, [each for each in refreshed if _differs(*each, _WRITTEN)], priority)
-    regroup(session, [before.key for before, _ in renamed], [before.patient_group for before, _ in renamed])
+    regroup(
+        session,
+        slide_keys=[before.key for before, _ in renamed],
+        groups=[before.patient_group for before, _ in renamed],
+    )
 
     # Whether a patient's sheet row fits a slide depends on the issuers that the patient's other slides name.
     with_rows = {

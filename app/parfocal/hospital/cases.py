@@ -170,7 +170,7 @@ def _move_records(session: Session, identity: Identity) -> None:
     keys = keys_where_in(session, "patient", [identity.patient])
     keys += keys_where_in(session, "accession", [case.accession for case in cases])
     refresh_metadata(session, keys)
-    regroup(session, keys)
+    regroup(session, patients=[identity.patient])
 
 
 def _patient_values(session: Session, case: Case, identity: Identity | None) -> Values:
