@@ -145,7 +145,7 @@ class History(RuleBasedStateMachine):
         reply = self.lab.try_upload(PurePath(path).name, bytes_of(tissue), **fields_of(metadata))
         assert reply.is_success or reply.json()["code"] == "patient_deleted"
         if reply.is_success:
-            self.model.of_unread[reply.json()["slide"]["id"]].update(fields_of(metadata).values())
+            self.model.said[hashlib.sha256(bytes_of(tissue)).hexdigest()].update(fields_of(metadata).values())
         if waits:
             self.work()
 

@@ -49,6 +49,14 @@ def test_a_patient_whose_slide_is_the_copy_takes_the_original_with_them(lab, ind
     assert_gone(lab)
 
 
+def test_deleting_a_copy_that_still_waits_leaves_its_original_as_it_was(lab):
+    lab.put("A.svs", 1)
+    lab.scan()
+    lab.delete(lab.try_upload("Mistake.svs", 1, diagnosis="Melanoma").json()["slide"]["id"])
+    lab.index()
+    assert lab.shown("A", "status", "diagnosis") == ("ready", None)
+
+
 def test_a_deleted_file_that_is_copied_over_an_indexed_one_is_not_read(lab):
     lab.index(A=1, B=2, Q=3)
     lab.sheet("slide,patient,diagnosis\nA,Zyx,Melanoma\nB,PB,Naevus")

@@ -24,6 +24,8 @@ from parfocal.db.tables.slides import Slide
 from parfocal.errors import NotFound, SlideError
 from parfocal.slides.discovery import fingerprint, slide_file
 
+_MOST_COPIES = 8
+
 
 class Deleted(BaseModel):
     id: str = Field(description="The deletion's id, by which its tombstones can be lifted.")
@@ -39,7 +41,10 @@ class DeletionView(BaseModel):
 def delete_slide(archive: Archive, slide_id: str) -> Deleted:
     with archive.read() as session:
         slide = get_slide(session, slide_id)
-    _read_now(archive, [slide] if _is_unread(slide) else [])
+        # If it turns out to be a copy of another that waits, that one must not be kept out in its place.
+        alike = select(Slide).where(Slide.size_bytes == slide.size_bytes, Slide.key != slide.key).limit(_MOST_COPIES)
+        unread = [slide, *filter(_is_unread, session.scalars(alike))] if _is_unread(slide) else []
+    _read_now(archive, unread)
     with archive.write() as session:
         erasure = Erasure(session, archive.settings, slide.id, of_patient=False)
         erasure.erase_slide(get_slide(session, slide_id))

@@ -43,7 +43,7 @@ class Erasure:
         copies = self.session.scalars(select(Slide).where(Slide.duplicate_of_key == slide.key, ~Slide.file_changed))
         slides, own = [slide, *copies], Statement.slide_key == slide.key
         if twin := self._holders([slide.fingerprint], slides).get(slide.fingerprint):
-            if slide.key in description_of(self.session, twin).disputing_slides:
+            if slide.duplicate_of_key is None or slide.key in description_of(self.session, twin).disputing_slides:
                 self.session.execute(delete(Statement).where(own, Statement.content == slide.fingerprint))
         elif slide.origin == "upload" and slide.fingerprint is None and not self.of_patient:
             pass_rows_on(self.session, slide)  # Its rows were meant for a sound file, and may wait for that.
