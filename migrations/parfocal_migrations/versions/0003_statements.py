@@ -10,7 +10,7 @@ import sqlalchemy as sa
 from alembic import op
 
 revision = "0003"
-down_revision = "0001"
+down_revision = "0002"
 
 _FIELDS = ("patient", "issuer", "accession", "site", "diagnosis", "institution", "stain", "preparation", "mpp")
 _CONTENT = "CASE WHEN unconfirmed THEN 'former ' || id ELSE fingerprint END"

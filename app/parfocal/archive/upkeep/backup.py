@@ -15,6 +15,7 @@ from sqlalchemy.orm import Session
 
 from parfocal.access import audit
 from parfocal.archive.handle import Archive
+from parfocal.archive.leftovers import retry_emptying_write_ahead_log
 from parfocal.archive.recipes import stored_recipe
 from parfocal.archive.roots import on_disk, storable
 from parfocal.archive.upkeep.rows import dump_table
@@ -83,6 +84,7 @@ def _write(archive: Archive, bundle: zipfile.ZipFile, advance: Advance) -> Manif
         uploaded = dict(session.execute(select(Slide.id, Slide.size_bytes).where(_UPLOADED)).all())
         trained = _trained_models(session)
         roots = [on_disk(path) for path in session.scalars(select(Root.path))]
+    retry_emptying_write_ahead_log(archive)  # Whatever was deleted meanwhile was kept for this reader.
     # A slide's files are in place before its row commits and never change, so they need no transaction.
     settings, copied, short = archive.settings, 0, []
     for slide_id, size_bytes in sorted(uploaded.items()):

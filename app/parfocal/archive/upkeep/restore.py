@@ -7,7 +7,6 @@ import zipfile
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import IO, cast
 
 from sqlalchemy import Table, delete, literal, select, text, true
@@ -16,6 +15,7 @@ from sqlalchemy.orm import Session
 
 from parfocal.archive.handle import Archive
 from parfocal.archive.roots import on_disk
+from parfocal.archive.scratch import scratch_folder
 from parfocal.archive.status import follow_job
 from parfocal.archive.upkeep.backup import FILES, MANIFEST, TABLES, Advance, Manifest, copy
 from parfocal.archive.upkeep.old_tables import tables_as_of
@@ -50,8 +50,8 @@ def restore(archive: Archive, backup: Path, advance: Advance) -> Manifest:
     # Uploads may be a file system of their own, and a rename cannot cross to another.
     with (
         zipfile.ZipFile(backup) as bundle,
-        TemporaryDirectory(prefix=".restore-", dir=settings.uploads) as for_uploads,
-        TemporaryDirectory(prefix="restore-", dir=settings.scratch) as for_others,
+        scratch_folder(settings.uploads) as for_uploads,
+        scratch_folder(settings.scratch) as for_others,
     ):
         moves = {}
         with _damage_explained(backup):
