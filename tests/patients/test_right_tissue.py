@@ -60,7 +60,9 @@ def test_a_file_that_is_replaced_together_with_its_row_needs_no_confirming(lab):
 @pytest.mark.parametrize("second", [1, 2, b"damaged"])
 def test_a_second_upload_takes_nothing_from_the_first_nor_does_its_removal(lab, second):
     lab.sheet("slide,patient,accession,diagnosis\nS1.svs,P,ACC,Melanoma")
-    first, again = lab.upload("S1.svs", 1), lab.upload("S1.svs", second)
+    accepted = lab.try_upload("S1.svs", 1).json()["slide"]
+    first, again = accepted["id"], lab.upload("S1.svs", second)
+    assert accepted["patient"] == "P"
     assert lab.shown(first, "accession", *WHOSE) == ("ACC", "P", "Melanoma", None)
     lab.delete(again)
     assert lab.sheet("slide,stain\nS1.svs,PAS")["deleted"] == []

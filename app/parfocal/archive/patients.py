@@ -9,11 +9,11 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, NamedTuple
 
-from sqlalchemy import select, update
+from sqlalchemy import select
 from sqlalchemy.orm import Session
 
 from parfocal.archive.tombstones import TombstoneKey, by_accession, pseudonyms
-from parfocal.db.batches import rows_where_in
+from parfocal.db.batches import rows_where_in, update_each
 from parfocal.db.changes import record_changes
 from parfocal.db.tables.hospital import PatientMerge
 from parfocal.db.tables.slides import Slide
@@ -90,7 +90,7 @@ def regroup(
     }
     found = zip(slides, firsts, strict=True)
     if moved := {slide.key: group_of[first] for slide, first in found if slide.patient_group != group_of[first]}:
-        session.execute(update(Slide), [{"key": key, "patient_group": group} for key, group in moved.items()])
+        update_each(session, Slide, {key: {"patient_group": group} for key, group in moved.items()})
         record_changes(session, moved)
 
 

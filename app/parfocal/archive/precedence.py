@@ -1,7 +1,7 @@
 """Which value of a field wins. Nothing here reads or writes, so the order in which things arrived cannot matter.
 
 1. What was said of a slide's content goes with that content, whichever file holds it. The latest statement wins.
-2. What was said of an identical file fills the gaps, unless it names another patient or accession.
+2. What was said of an identical file fills the gaps, unless it is of another patient.
 3. What was said of a slide's former content is shown, unconfirmed, until someone is named for the present one.
 4. A case's patient wins, and so do its site and institution, unless those came with the slide or by an edit.
 5. Gaps are filled from the case, then from the accession's sheet rows, then from the patient's.
@@ -54,7 +54,7 @@ def describe(claims: Claims, slide_key: int, content: str | None) -> Description
         if unsettled := {name: claim for name, claim in disputed.items() if not _is_settled(own.get(name), group)}:
             rivals |= unsettled
             disputing.add(copy_key)
-        if not disputed.keys() - {"diagnosis"}:
+        if "patient" not in disputed:
             stated = theirs | stated
 
     former = [] if _value(stated, "patient") or _value(stated, "accession") else _former(statements, content)
@@ -62,7 +62,7 @@ def describe(claims: Claims, slide_key: int, content: str | None) -> Description
         stated = _latest(former) | stated
     description = _with_inherited(claims, stated)
     return Description(
-        description.chosen, description.case, former if shown else [], rivals | _overtaken(description), disputing
+        description.chosen, description.case, former if shown else [], _overtaken(description) | rivals, disputing
     )
 
 
@@ -83,14 +83,15 @@ def _former(statements: Sequence[Claim], content: str | None) -> list[Claim]:
 
 
 def _disputed(claims: Claims, mine: Chosen, theirs: Chosen) -> Chosen:
-    disputed = {
-        name: theirs[name]
-        for name in ("accession", "diagnosis")
-        if _value(mine, name) and _value(theirs, name) and not same(name, _value(mine, name), _value(theirs, name))
-    }
-    one, other = _with_inherited(claims, mine), _with_inherited(claims, theirs)
+    disputed, one, other = Chosen(), _with_inherited(claims, mine), _with_inherited(claims, theirs)
     if one.identity and other.identity and not one.identity.may_be(other.identity):
         disputed["patient"] = other.chosen["patient"]
+    # Within one case, a slide's own diagnosis may differ from the one that it would inherit.
+    if len({one.value("accession"), other.value("accession")} - {None}) > 1:
+        mine, theirs = one.chosen, other.chosen
+    diagnoses = _value(mine, "diagnosis"), _value(theirs, "diagnosis")
+    if all(diagnoses) and not same("diagnosis", *diagnoses):
+        disputed["diagnosis"] = theirs["diagnosis"]
     return disputed
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Collection, Iterable
 from typing import Any, NamedTuple
 
-from sqlalchemy import select, update
+from sqlalchemy import select
 from sqlalchemy.orm import Session
 
 from parfocal.archive.claims import Claims
@@ -13,7 +13,7 @@ from parfocal.archive.precedence import Description, describe
 from parfocal.archive.slides import slides_by_key
 from parfocal.archive.status import queue_indexing, show_doubts
 from parfocal.db.base import Json
-from parfocal.db.batches import batched, rows_where_in
+from parfocal.db.batches import batched, rows_where_in, update_each
 from parfocal.db.changes import record_changes
 from parfocal.db.tables.slides import Slide
 from parfocal.jobs.queue import Priority
@@ -98,9 +98,9 @@ def _columns(description: Description) -> Json:
 def _conflict(description: Description) -> str | None:
     if not (rivals := description.rivals):
         return None
-    if others := [field for field in ("patient", "accession") if field in rivals]:
-        cause = f"An identical file was given another {' and '.join(others)}"
-    elif (rival := rivals["diagnosis"]).source != "case":
+    if "patient" in rivals:
+        cause = "An identical file was given another patient"
+    elif (rival := rivals["diagnosis"]) and description.disputing_slides:
         cause = f"An identical file was given the diagnosis {rival.stated['diagnosis']}"
     elif rival.stated["diagnosis"]:
         cause = f"The laboratory system has revised the case's result to {rival.stated['diagnosis']}"
@@ -112,7 +112,7 @@ def _conflict(description: Description) -> str | None:
 def _write(session: Session, changed: list[Refreshed], priority: Priority) -> None:
     if not changed:
         return
-    session.execute(update(Slide), [{"key": before.key, **after} for before, after in changed])
+    update_each(session, Slide, {before.key: after for before, after in changed})
     record_changes(session, [before.key for before, _ in changed if before.patches])
     doubted = [before.key for before, after in changed if _differs(before, after, ("unconfirmed", "conflict"))]
     for slide in slides_by_key(session, doubted).values():

@@ -1,12 +1,13 @@
 """Splitting work into pieces that one statement can name."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from itertools import islice
 from typing import Any, TypeVar
 
-from sqlalchemy import Row, Select
+from sqlalchemy import Row, Select, bindparam, update
 from sqlalchemy.orm import InstrumentedAttribute, Session
 
+from parfocal.db.base import Base, Json
 from parfocal.db.database import BATCH_ROWS
 
 Item = TypeVar("Item")
@@ -24,3 +25,13 @@ def rows_where_in(
     """For any number of values. None matches nothing."""
     batches = batched(value for value in values if value is not None)
     return [row for batch in batches for row in session.execute(query.where(column.in_(batch)))]
+
+
+def update_each(session: Session, table: type[Base], rows: Mapping[int, Json]) -> None:
+    """By primary key, the same columns of every row. Objects that the session holds read them again."""
+    [key] = table.__table__.primary_key
+    if changed := [{"row": each, **values} for each, values in rows.items()]:
+        session.connection().execute(update(table).where(key == bindparam("row")), changed)
+    for each in rows if session.identity_map else ():
+        if held := session.identity_map.get(session.identity_key(table, each)):
+            session.expire(held, list(rows[each]))

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from sqlalchemy import insert, select, update
+from sqlalchemy import insert, select
 from sqlalchemy.orm import Session
 
 from parfocal.archive import tombstones
@@ -21,7 +21,7 @@ from parfocal.archive.sheets.reading import Entry, Sheet, listed
 from parfocal.archive.sheets.report import ExampleChange, SheetReport
 from parfocal.archive.tombstones import TombstoneKey
 from parfocal.db.base import Json, new_id, now
-from parfocal.db.batches import batched
+from parfocal.db.batches import batched, update_each
 from parfocal.db.statistics import analysed
 from parfocal.db.tables.audit import Tombstone
 from parfocal.db.tables.slides import Slide
@@ -114,7 +114,7 @@ class _Loading:
         unbound = self._unbound("slide", [entry for entry, _ in pairs])
         outsiders = [found.places[0].slide_key for _, found in pairs if found.outside]
         taken = described_elsewhere(self.session, outsiders, self._scope_id)
-        rows, rebound, entry_of = [], [], {}
+        rows, rebound, entry_of = [], dict[int, Json](), {}
         for entry, found in pairs:
             if found.outside and (self.before_scan or (not found.ambiguous and found.places[0].slide_key in taken)):
                 found = Match([])
@@ -133,14 +133,13 @@ class _Loading:
                     self._report.unmatched += entry.numbers
                     self._waiting.append(entry)
                     continue
-                rebound += [{"id": claim.id, **binding} for claim in earlier if claim.content is None]
+                rebound |= {claim.id: binding for claim in earlier if claim.content is None}
                 unsettled = (claim for claim in said if not claim.settled and claim.detail == entry.detail)
-                rebound += [{"id": claim.id, **binding, "content": claim.content} for claim in unsettled]
+                rebound |= {claim.id: binding | {"content": claim.content} for claim in unsettled}
                 self._report.matched += len(entry.numbers)
                 entry_of[place.slide_key] = entry
         self._insert(rows)
-        if rebound:
-            self.session.execute(update(Statement), rebound)
+        update_each(self.session, Statement, rebound)
         self._refresh(entry_of)
 
     def _store_shared_entries(self, key_field: str, entries: list[Entry]) -> None:

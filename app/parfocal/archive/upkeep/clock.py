@@ -8,7 +8,7 @@ from sqlalchemy import ColumnElement, and_, func, select, update
 from sqlalchemy.orm import InstrumentedAttribute, Session
 
 from parfocal.access.sessions import LINK_HOURS
-from parfocal.archive.cases import FETCH_JOB
+from parfocal.archive.erasing import FETCH_JOB
 from parfocal.archive.handle import Archive
 from parfocal.archive.storing import REFIT_JOB
 from parfocal.db.base import now
