@@ -1,6 +1,7 @@
 import pytest
 from sqlalchemy import select
 
+from parfocal.archive.patients import regroup
 from parfocal.archive.training.cohorts import select_cohort
 from parfocal.db.database import state_of
 from parfocal.db.tables.slides import Slide
@@ -110,6 +111,7 @@ def test_the_cohort_keeps_relatives_together_and_says_what_it_leaves_out(open_ar
     with archive.write() as session:
         slides = {slide.name: slide for slide in session.scalars(select(Slide))}
         slides["same file"].fingerprint = slides["same case"].fingerprint
+        regroup(session, slide_keys=[slides["same file"].key])
         slides["preliminary"].diagnosis_preliminary = True
         for slide in slides.values():
             slide.attributes = {"Grade": f"G{slide.key % 3}"}
