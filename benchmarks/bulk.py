@@ -10,9 +10,9 @@ from pathlib import Path
 
 from benchmarks.report import arguments, cached, table, verdict
 from parfocal.archive.handle import Archive
-from parfocal.archive.scanning import scan
-from parfocal.archive.sheets.loading import load_sheet
-from parfocal.archive.sheets.reading import Options, read_sheet
+from parfocal.ingest.folders.scanning import scan
+from parfocal.metadata.sheets.loading import load_sheet
+from parfocal.metadata.sheets.reading import Options, read_sheet
 from parfocal.settings import Settings
 from tests.support.servers import Postgres
 

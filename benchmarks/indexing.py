@@ -29,7 +29,7 @@ from parfocal.slides.tissue import find_tissue
 from parfocal_models.encoders import Encoder, load_encoders
 from parfocal_models.recipes import Recipe, Sampling, resolve_recipe
 from parfocal_workers.pipeline import Stopwatch, embed_plan
-from parfocal_workers.runner import run_next
+from parfocal_workers.runtime.runner import run_next
 from tests.support.archives import client_for
 from tests.support.encoders import tiny_recipe
 

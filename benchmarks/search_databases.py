@@ -15,10 +15,10 @@ from benchmarks.search_archives import Grower, RealBags, fingerprint
 from parfocal.archive.bags import Bag
 from parfocal.archive.handle import Archive
 from parfocal.archive.recipes import adopt_recipe
-from parfocal.archive.storing import request_refit, store_bags
 from parfocal.db.base import Base
 from parfocal.db.database import state_of
 from parfocal.db.tables.slides import Slide
+from parfocal.index.searchable import request_refit, store_bags
 from parfocal.jobs.queue import Priority
 from parfocal.settings import Settings
 from parfocal_models.recipes import imported_recipe

@@ -17,12 +17,12 @@ from benchmarks.search_databases import QUERIES, add_slides, deployed, placed
 from parfocal.access.keys import create_key
 from parfocal.archive.bags import load_bags
 from parfocal.archive.handle import Archive
-from parfocal.archive.queries.by_region import search_patches
-from parfocal.archive.queries.embedding import Embedded
-from parfocal.archive.queries.requests import SearchOptions
 from parfocal.db.base import new_id
 from parfocal.db.database import state_of
 from parfocal.db.tables.slides import Slide
+from parfocal.queries.regions.embedding import Embedded
+from parfocal.queries.regions.ranking import search_patches
+from parfocal.queries.requests import SearchOptions
 from tests.support.deployment import Deployment
 
 CLIENTS = 16

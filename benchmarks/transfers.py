@@ -25,7 +25,7 @@ from pydicom.uid import ExplicitVRLittleEndian
 from benchmarks.report import arguments, cached, table, verdict
 from parfocal.archive.handle import Archive
 from parfocal.db.events import emit
-from parfocal.hospital.pacs import FetchRequest, PacsRequest, request_fetch, save_pacs
+from parfocal.hospital.pacs.connections import FetchRequest, PacsRequest, request_fetch, save_pacs
 from parfocal.jobs.queue import get_job
 from parfocal.settings import Settings
 from tests.hospital.peers import Orthanc, http_server
@@ -45,8 +45,8 @@ _PIECE = np.random.default_rng(0).bytes(10**6)
 _RUN_ONE_JOB = """
 import sys
 from parfocal.archive.handle import Archive
-from parfocal_workers.runner import run_next
-import parfocal_workers.pacs
+from parfocal_workers.runtime.runner import run_next
+import parfocal_workers.jobs.pacs
 archive = Archive()
 print("ready", flush=True)
 sys.stdin.readline()

@@ -4,10 +4,10 @@ import logging
 
 import pytest
 
-from parfocal.archive.scanning import scan
-from parfocal.cli import server
-from parfocal.cli.outcome import skipped_lines
+from parfocal.cli import startup
+from parfocal.cli.batch_report import skipped_lines
 from parfocal.cli.sheets import Sheets
+from parfocal.ingest.folders.scanning import scan
 from parfocal.slides.discovery import discover
 from tests.bulk.shares import TWO_TABLES, put, put_stubs, slide_bytes, slides
 from tests.support.archives import client_for, run_jobs
@@ -59,11 +59,11 @@ def test_the_server_log_names_no_folder_or_file(archive, tmp_path, caplog, capsy
     share = put_stubs(tmp_path / "Doe", "x/Jane.svs", "y/Jane.svs", "B.svs")
     put(share, "metadata.csv", "slide,site\nJane,Lung\nB,Skin")
     with caplog.at_level(logging.INFO, "parfocal"):
-        server._index(archive, [share], Sheets.read(archive, [share], None))
+        startup._index(archive, [share], Sheets.read(archive, [share], None))
     assert caplog.messages == ["Applied a folder's metadata.csv: rows matched 1, unmatched 0, ambiguous 1"]
     assert capsys.readouterr().err == ""
     put(share, "metadata.csv", "slide,site\nJane,Lung\nJane,Skin")
-    monkeypatch.setattr(server, "log_uncaught_errors", lambda: None)
+    monkeypatch.setattr(startup, "log_uncaught_errors", lambda: None)
     refusal = command(archive, "serve", share, "--port", 0, status=2)
     assert refusal.code == "bad_rows"
     assert not any(name in refusal.message for name in ("Doe", "Jane"))

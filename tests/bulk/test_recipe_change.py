@@ -1,11 +1,11 @@
 import pytest
 from sqlalchemy import select
 
-from parfocal.archive.scanning import scan
 from parfocal.db.tables.features import BagRow
 from parfocal.db.tables.slides import Slide
-from parfocal_workers import indexing
-from parfocal_workers.runner import run_next
+from parfocal.ingest.folders.scanning import scan
+from parfocal_workers.jobs import indexing
+from parfocal_workers.runtime.runner import run_next
 from tests.bulk.shares import column, errors, put, slide_bytes, slides
 from tests.support.archives import client_for, run_jobs
 from tests.support.encoders import tiny_recipe

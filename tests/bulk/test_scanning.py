@@ -8,17 +8,17 @@ import pytest
 from sqlalchemy import func, select
 
 from parfocal.archive import roots
-from parfocal.archive.deletion import delete_slide
-from parfocal.archive.scanning import ShareAway, scan
-from parfocal.archive.watching import Watcher
 from parfocal.db.tables.features import BagRow
 from parfocal.db.tables.jobs import Job
+from parfocal.deletion.deleting import delete_slide
+from parfocal.ingest.folders.scanning import ShareAway, scan
+from parfocal.ingest.folders.watching import Watcher
 from parfocal.jobs.leases import claim
 from parfocal_models.errors import ModelError
-from parfocal_workers import indexing, sources
-from parfocal_workers import scanning as background
-from parfocal_workers.runner import run_next
-from parfocal_workers.scanning import tend_shares
+from parfocal_workers.jobs import indexing, slide_files
+from parfocal_workers.jobs import scanning as background
+from parfocal_workers.jobs.scanning import tend_shares
+from parfocal_workers.runtime.runner import run_next
 from tests.bulk.shares import column, errors, load, put, put_stubs, slide_bytes, slides
 from tests.support.archives import client_for, run_jobs
 
@@ -215,8 +215,8 @@ def test_a_share_that_hangs_takes_back_the_job_that_is_reading_it(lab, share, mo
 def test_a_fingerprint_that_stalls_frees_its_worker(open_archive, recipe, share, monkeypatch, embedded):
     archive, back = open_archive(recipe=recipe, max_attempts=1), threading.Event()
     scan(archive, share / "A.svs")
-    monkeypatch.setattr(sources, "fingerprint", lambda *_: back.wait())
-    monkeypatch.setattr(sources, "Source", lambda *given, real=sources.Source: real(*given[:3], 0.05))
+    monkeypatch.setattr(slide_files, "fingerprint", lambda *_: back.wait())
+    monkeypatch.setattr(slide_files, "Source", lambda *given, real=slide_files.Source: real(*given[:3], 0.05))
     run_jobs(archive)
     back.set()
     assert (embedded, errors(archive)) == (["A.svs"], {"A.svs": "file_unreachable"})

@@ -3,17 +3,17 @@ from itertools import permutations
 import pytest
 from sqlalchemy import select
 
-from parfocal.archive.deletion import delete_patient, delete_slide
-from parfocal.archive.editing import edit_slide
-from parfocal.archive.metadata import Metadata
-from parfocal.archive.scanning import scan
-from parfocal.archive.sheets import loading
-from parfocal.archive.sheets.folders import read_sheets
-from parfocal.archive.sheets.matching import places_of
-from parfocal.archive.sheets.reading import Options
 from parfocal.archive.slides import get_slide
 from parfocal.db.tables.slides import Slide
 from parfocal.db.tables.statements import Statement
+from parfocal.deletion.deleting import delete_patient, delete_slide
+from parfocal.ingest.folders.scanning import scan
+from parfocal.metadata.editing import edit_slide
+from parfocal.metadata.fields import Metadata
+from parfocal.metadata.sheets import loading
+from parfocal.metadata.sheets.folders import read_sheets
+from parfocal.metadata.sheets.matching import places_of
+from parfocal.metadata.sheets.reading import Options
 from tests.bulk.shares import column, load, put, put_stubs, slides
 from tests.support.archives import add_bags, client_for, features_near
 

@@ -8,8 +8,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from parfocal.archive.sheets.reading import Options, read_sheet
 from parfocal.errors import ParfocalError
+from parfocal.metadata.sheets.reading import Options, read_sheet
 from parfocal.settings import Settings
 from tests.bulk.shares import TWO_TABLES, put, workbook
 

@@ -7,8 +7,8 @@ import zipfile
 import psutil
 import pytest
 
-from parfocal.archive.sheets.reading import Options, read_sheet
 from parfocal.errors import TooLarge
+from parfocal.metadata.sheets.reading import Options, read_sheet
 from parfocal.settings import Settings
 from tests.bulk.shares import put, workbook
 

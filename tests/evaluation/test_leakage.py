@@ -6,8 +6,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from parfocal.search.evaluation.advising import advise
 from parfocal.search.evaluation.cohort import dealt, sampled
+from parfocal.search.evaluation.cross_validation import advise
 from parfocal.search.evaluation.protocol import evaluate
 from parfocal.search.evaluation.results import EvaluationRequest
 from parfocal.search.evaluation.trials import Trial

@@ -7,12 +7,12 @@ import pytest
 from sqlalchemy import func, select
 from typer.testing import CliRunner
 
-from parfocal.archive.drift import refit_if_drifted
-from parfocal.archive.storing import postpone_refit, request_refit
 from parfocal.cli.main import app
 from parfocal.db.tables.jobs import Job
+from parfocal.index.refits import refit_if_drifted
+from parfocal.index.searchable import postpone_refit, request_refit
 from parfocal.jobs.queue import UNFINISHED, cancel
-from parfocal_workers import refit
+from parfocal_workers.jobs import refit
 from tests.support.archives import add_bags, client_for, run_jobs
 from tests.support.cohorts import bag, best_seen_at, direction, member, stained, store
 from tests.support.operations import command
@@ -188,7 +188,7 @@ def test_an_evaluation_goes_with_the_last_slide_of_a_label_that_it_shows(archive
 
 def test_the_command(open_archive, tmp_path, monkeypatch):
     archive = open_archive()
-    monkeypatch.setattr("parfocal.cli.evaluation.open_archive", lambda: archive)
+    monkeypatch.setattr("parfocal.cli.commands.evaluate.open_archive", lambda: archive)
 
     def run(*words):
         return CliRunner().invoke(app, ["evaluate", *map(str, words)])

@@ -10,14 +10,14 @@ import pydicom
 import pytest
 from sqlalchemy import select, update
 
-from parfocal.archive.deletion import delete_patient
 from parfocal.db.base import now
 from parfocal.db.tables.hospital import Pacs, SeenSeries
 from parfocal.db.tables.jobs import Job
-from parfocal.hospital.polling import poll
+from parfocal.deletion.deleting import delete_patient
+from parfocal.hospital.pacs.polling import poll
 from parfocal.jobs.leases import Lease
 from parfocal_workers import registry
-from parfocal_workers.runner import run_next
+from parfocal_workers.runtime.runner import run_next
 from tests.hospital.peers import Orthanc, http_server
 from tests.hospital.series import small_series
 from tests.support.archives import client_for, run_jobs

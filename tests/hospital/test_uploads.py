@@ -18,10 +18,10 @@ from sqlalchemy import select, update
 from tusclient.client import TusClient
 
 from parfocal.access.keys import create_key
-from parfocal.archive import resumable_uploads as uploads
 from parfocal.db.base import now
 from parfocal.db.tables.hospital import Upload
 from parfocal.hospital.upkeep import prune
+from parfocal.ingest import resumable_uploads as uploads
 from tests.support.archives import client_for
 from tests.support.browser import browser_page, serving
 from tests.support.servers import wait_until

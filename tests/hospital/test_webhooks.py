@@ -9,8 +9,8 @@ from parfocal.db.base import now
 from parfocal.db.events import emit
 from parfocal.db.tables.hospital import Delivery
 from parfocal.db.tables.state import Event
-from parfocal.hospital.deliveries import deliver
 from parfocal.hospital.upkeep import prune
+from parfocal.hospital.webhooks.deliveries import deliver
 from tests.hospital.peers import Receiver, http_server
 from tests.support.archives import add_bags, client_for, features_near, run_jobs
 
@@ -109,7 +109,7 @@ def test_a_backlog_shares_a_connection_and_only_the_status_counts(open_archive, 
 
 
 def test_a_long_backlog_is_sent_without_a_pause(open_archive, monkeypatch):
-    monkeypatch.setattr("parfocal.hospital.deliveries.BATCH_ROWS", 2)
+    monkeypatch.setattr("parfocal.hospital.webhooks.deliveries.BATCH_ROWS", 2)
     archive = open_archive()
     receiver = subscribed(client_for(archive))
     announce(archive, *"abcde")

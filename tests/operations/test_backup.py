@@ -10,14 +10,14 @@ import numpy as np
 import pytest
 from sqlalchemy import select, text
 
-from parfocal.archive.deletion import delete_slide
-from parfocal.archive.upkeep.backup import back_up
-from parfocal.archive.upkeep.restore import restore
 from parfocal.db.base import new_id
 from parfocal.db.tables.jobs import Job
 from parfocal.db.tables.slides import Slide
+from parfocal.deletion.deleting import delete_slide
 from parfocal.errors import Conflict, InvalidInput
 from parfocal.jobs.leases import claim
+from parfocal.operations.backup import back_up
+from parfocal.operations.restore import restore
 from parfocal.settings import Settings
 from tests.support.archives import add_bags, client_for, features_near, run_jobs
 from tests.support.encoders import tiny_recipe

@@ -8,12 +8,12 @@ from types import SimpleNamespace
 import pytest
 from sqlalchemy import delete, select, update
 
-from parfocal.archive.upkeep.verify import Verification
 from parfocal.db.base import now
 from parfocal.db.tables.features import BagRow, DescriptorRow
 from parfocal.db.tables.jobs import Job
 from parfocal.db.tables.slides import Slide
 from parfocal.jobs.queue import enqueue
+from parfocal.operations.verify import Verification
 from tests.support.archives import client_for, run_jobs
 from tests.support.operations import add_labelled, command, small_slide
 from tests.support.servers import Redis, free_port

@@ -7,13 +7,13 @@ from types import SimpleNamespace
 import pytest
 from sqlalchemy import select, update
 
-from parfocal.archive.upkeep.clock import correct_times, times_ahead
 from parfocal.db import base
 from parfocal.db.base import now
 from parfocal.db.tables.hospital import Delivery, Pacs, Webhook
 from parfocal.db.tables.jobs import Job
 from parfocal.jobs.leases import claim, has_due_job, release
 from parfocal.jobs.queue import enqueue
+from parfocal.operations.clock import correct_times, times_ahead
 from tests.support.operations import all_rows, command
 
 YEAR = timedelta(days=365)

@@ -3,8 +3,8 @@ import subprocess
 
 import pytest
 
-from parfocal.archive.leftovers import finish_interrupted_deletions
-from parfocal.archive.scanning import scan
+from parfocal.deletion.leftovers import finish_interrupted_deletions
+from parfocal.ingest.folders.scanning import scan
 from parfocal.search.index import Index
 from tests.support.archives import add_bags, client_for, features_near, run_jobs
 from tests.support.operations import all_rows, command, put_case, small_slide
@@ -147,7 +147,7 @@ def test_an_interrupted_deletion_is_finished_and_other_folders_are_not_touched(o
     client = client_for(archive)
     slide = client.post("/slides", files={"file": ("a.svs", (share / "other.svs").read_bytes())}).json()["slide"]
     (archive.settings.uploads / "of-another-database").mkdir()
-    monkeypatch.setattr("parfocal.archive.deletion.remove_leftovers", lambda *_: None)
+    monkeypatch.setattr("parfocal.deletion.deleting.remove_leftovers", lambda *_: None)
     client.delete(f"/slides/{slide['id']}").raise_for_status()
     assert (archive.settings.uploads / slide["id"]).exists()
     finish_interrupted_deletions(archive)

@@ -11,12 +11,12 @@ import redis
 from sqlalchemy import func, select, update
 
 from parfocal.archive.handle import Archive
-from parfocal.archive.upkeep.verify import Verification
 from parfocal.db.tables.jobs import Job
 from parfocal.db.tables.slides import Slide
 from parfocal.db.tables.state import Change, State
 from parfocal.jobs.leases import worker_name
 from parfocal.jobs.queue import UNFINISHED
+from parfocal.operations.verify import Verification
 from parfocal.settings import Settings
 from tests.support.deployment import Deployment
 from tests.support.operations import rankings, small_slide

@@ -17,10 +17,10 @@ from parfocal.db.tables.state import Change
 from parfocal.errors import InvalidInput, Unavailable
 from parfocal.jobs.leases import LeaseLost, claim
 from parfocal.jobs.queue import Priority, cancel, enqueue, get_job
-from parfocal_workers import housekeeping
+from parfocal_workers.duties import housekeeping
+from parfocal_workers.duties.sweeper import sweep
 from parfocal_workers.registry import HANDLERS
-from parfocal_workers.runner import run_next
-from parfocal_workers.sweeper import sweep
+from parfocal_workers.runtime.runner import run_next
 from tests.support.archives import run_jobs
 from tests.support.operations import add_labelled
 from tests.support.servers import wait_until

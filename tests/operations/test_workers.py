@@ -11,17 +11,18 @@ import pytest
 from sqlalchemy import select, update
 
 from parfocal.archive.handle import Archive
-from parfocal.archive.scanning import scan
 from parfocal.cli import waiting
 from parfocal.db.base import now
 from parfocal.db.tables.jobs import Job, Worker
+from parfocal.ingest.folders.scanning import scan
 from parfocal.jobs.queue import Priority, enqueue
 from parfocal.jobs.workers import mark_seen
 from parfocal.settings import Settings
 from parfocal_models.encoders import encoder, networks
-from parfocal_workers import health, indexing, supervisor
-from parfocal_workers.process import NAME_VARIABLE, RestartNeeded
-from parfocal_workers.runner import run_next
+from parfocal_workers.jobs import indexing
+from parfocal_workers.runtime import health, supervisor
+from parfocal_workers.runtime.process import NAME_VARIABLE, RestartNeeded
+from parfocal_workers.runtime.runner import run_next
 from tests.support.archives import client_for, run_jobs
 from tests.support.deployment import Deployment
 from tests.support.encoders import tiny_model, tiny_recipe

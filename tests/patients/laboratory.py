@@ -3,9 +3,9 @@
 import subprocess
 from pathlib import Path
 
-from parfocal.archive.scanning import scan
-from parfocal.archive.sheets.folders import read_sheets
-from parfocal_workers import indexing
+from parfocal.ingest.folders.scanning import scan
+from parfocal.metadata.sheets.folders import read_sheets
+from parfocal_workers.jobs import indexing
 from tests.bulk.shares import put, slide_bytes
 from tests.support.archives import client_for, run_jobs
 

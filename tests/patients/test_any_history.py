@@ -13,11 +13,11 @@ from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, rule, run_state_machine_as_test
 from sqlalchemy import select
 
-from parfocal.archive.descriptors import labels_of
-from parfocal.archive.patients import regroup
-from parfocal.archive.refreshing import refresh_metadata
-from parfocal.archive.scanning import ShareAway
 from parfocal.db.tables.slides import Slide
+from parfocal.index.descriptors import labels_of
+from parfocal.ingest.folders.scanning import ShareAway
+from parfocal.metadata.patients import regroup
+from parfocal.metadata.refreshing import refresh_metadata
 from tests.bulk.shares import slide_bytes
 from tests.patients.laboratory import Laboratory, embed_each_content_once
 

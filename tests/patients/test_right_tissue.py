@@ -4,8 +4,8 @@ import shutil
 import numpy as np
 import pytest
 
-from parfocal.archive.importing import find_feature_files, import_features
-from parfocal.archive.scanning import ShareAway
+from parfocal.ingest.features.importing import find_feature_files, import_features
+from parfocal.ingest.folders.scanning import ShareAway
 from tests.bulk.shares import slide_bytes
 from tests.patients.laboratory import Laboratory
 from tests.support.archives import features_near

@@ -6,11 +6,11 @@ import numpy as np
 import pytest
 from sqlalchemy import select
 
-from parfocal.archive.importing import find_feature_files, import_features
-from parfocal.archive.intake import upload_folder
-from parfocal.archive.leftovers import retry_emptying_write_ahead_log
 from parfocal.archive.scratch import scratch_folder
 from parfocal.db.tables.slides import Slide
+from parfocal.deletion.leftovers import retry_emptying_write_ahead_log
+from parfocal.ingest.features.importing import find_feature_files, import_features
+from parfocal.ingest.intake import upload_folder
 from tests.bulk.shares import slide_bytes
 from tests.patients.laboratory import Laboratory
 from tests.support.archives import features_near

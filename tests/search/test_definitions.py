@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from parfocal.archive.generations import median_vector
+from parfocal.index.generations import median_vector
 from parfocal.search.entries import fit_scales
 from parfocal.search.fusion import FUSION_DEPTH
 from parfocal.search.index import Index

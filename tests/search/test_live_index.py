@@ -8,11 +8,11 @@ from threading import Event
 
 import pytest
 
-from parfocal.archive import snapshots
-from parfocal.archive.deletion import delete_slide
-from parfocal.archive.live_index import LiveIndex
-from parfocal.archive.queries.requests import SearchRequest
-from parfocal.archive.queries.search import search
+from parfocal.deletion.deleting import delete_slide
+from parfocal.index import snapshots
+from parfocal.index.live_index import LiveIndex
+from parfocal.queries.requests import SearchRequest
+from parfocal.queries.search import search
 from parfocal.search import snapshot
 from parfocal.search.index import Index
 from tests.support.archives import add_bags, features_near, run_jobs
@@ -22,7 +22,7 @@ from tests.support.servers import wait_until
 @pytest.fixture(autouse=True)
 def as_in_a_larger_archive(monkeypatch):
     """The first few slides each bring a new hash, and so a new snapshot in place of a change."""
-    monkeypatch.setattr("parfocal.archive.storing._FEW", 0)
+    monkeypatch.setattr("parfocal.index.searchable._FEW", 0)
 
 
 def add(archive, name, centre=1, **metadata):

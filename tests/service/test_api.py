@@ -90,7 +90,7 @@ def test_serving_never_loads_torch(open_archive):
     slide, _ = (add_bags(archive, str(number), features_near(1, number)) for number in range(2))
     script = f"""
 import sys
-import parfocal.cli.main, parfocal.cli.server
+import parfocal.cli.main, parfocal.cli.startup
 from parfocal.archive.handle import Archive
 from parfocal.settings import Settings
 from tests.support.archives import client_for

@@ -12,15 +12,16 @@ from parfocal.access.oidc_settings import OidcSettings
 from parfocal.access.sessions import LINK_HOURS
 from parfocal.api import connections, idempotency
 from parfocal.api.routes.search import MAX_BATCH
-from parfocal.archive import feature_files, feature_lengths
-from parfocal.archive.marks import MOST_SIDE_MM
-from parfocal.archive.metadata import MAX_TEXT
-from parfocal.archive.queries.requests import MAX_EXAMPLES, SearchOptions
-from parfocal.archive.sheets.cells import MAX_WORKBOOK_CELLS
-from parfocal.archive.watching import WatchSettings
 from parfocal.cli.main import app
-from parfocal.hospital import deliveries
-from parfocal.hospital.pacs import PacsRequest
+from parfocal.hospital.pacs.connections import PacsRequest
+from parfocal.hospital.webhooks import deliveries
+from parfocal.index import feature_lengths
+from parfocal.ingest.features import files
+from parfocal.ingest.folders.watching import WatchSettings
+from parfocal.metadata.fields import MAX_TEXT
+from parfocal.metadata.sheets.cells import MAX_WORKBOOK_CELLS
+from parfocal.queries.regions.marks import MOST_SIDE_MM
+from parfocal.queries.requests import MAX_EXAMPLES, SearchOptions
 from parfocal.search.evaluation.results import EvaluationRequest
 from parfocal.settings import GIB, MAX_K, MAX_PAGE, Settings
 from parfocal.slides import deepzoom, formats, zips
@@ -28,7 +29,8 @@ from parfocal_models import recipes
 from parfocal_models.hashing import DEFAULT_METHOD
 from parfocal_models.training.settings import ClassifierSettings, EncoderSettings, TissueSettings
 from parfocal_models.training.tiles import TileSource
-from parfocal_workers import housekeeping, pacs
+from parfocal_workers.duties import housekeeping
+from parfocal_workers.jobs import pacs
 
 ROOT = Path(__file__).parents[2]
 PAGES = {page.name: page.read_text() for page in [ROOT / "README.md", *ROOT.glob("docs/*.md")]}
@@ -167,7 +169,7 @@ def sentences():
             f"if {option('serve', 'port').default} is taken",
             f"for {SETTINGS['session_hours']} hours",
             f"lives in `{SETTINGS['home']}`",
-            f"up to {feature_files.MAX_PATCHES:,} patches of {feature_files.MAX_DIMENSIONS:,} dimensions",
+            f"up to {files.MAX_PATCHES:,} patches of {files.MAX_DIMENSIONS:,} dimensions",
             f"over {words[feature_lengths._MOST_RATIO]} times longer or shorter",
             f"is {words[feature_lengths._MOST_RATIO_OF_A_PATCH]} times longer",
         ],

@@ -4,16 +4,16 @@ import numpy as np
 import pytest
 from sqlalchemy import select
 
-from parfocal.archive import importing
-from parfocal.archive.generations import active_generation, load_generation
-from parfocal.archive.importing import find_feature_files, import_features
-from parfocal.archive.storing import request_refit
 from parfocal.db.tables.jobs import Job
 from parfocal.db.tables.slides import Slide
+from parfocal.index.generations import active_generation, load_generation
+from parfocal.index.searchable import request_refit
+from parfocal.ingest.features import importing
+from parfocal.ingest.features.importing import find_feature_files, import_features
 from parfocal.jobs.queue import enqueue
 from parfocal_models.training.runs import Run
 from parfocal_models.training.settings import ClassifierSettings
-from parfocal_workers.training.cohorts import settled_cohort
+from parfocal_workers.jobs.training.cohorts import settled_cohort
 from tests.support.archives import add_bags, features_near, run_jobs
 from tests.support.operations import command
 

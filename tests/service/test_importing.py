@@ -5,9 +5,9 @@ import numpy as np
 import pytest
 import torch
 
-from parfocal.archive.feature_files import read_feature_file
-from parfocal.archive.importing import find_feature_files, import_features
 from parfocal.errors import Conflict, SlideError
+from parfocal.ingest.features.files import read_feature_file
+from parfocal.ingest.features.importing import find_feature_files, import_features
 from parfocal.jobs.leases import has_due_job
 from tests.support.archives import client_for
 

@@ -3,12 +3,12 @@ from itertools import combinations
 import numpy as np
 import pytest
 
-from parfocal.archive import studies
 from parfocal.archive.bags import features_of, load_bags
-from parfocal.archive.descriptors import entries
-from parfocal.archive.generations import active_generation, load_generation
-from parfocal.archive.storing import request_refit
-from parfocal_workers import refit
+from parfocal.index import samples
+from parfocal.index.descriptors import entries
+from parfocal.index.generations import active_generation, load_generation
+from parfocal.index.searchable import request_refit
+from parfocal_workers.jobs import refit
 from tests.support.archives import add_bags, client_for, features_near, run_jobs
 
 SETS = [list(chosen) for size in (1, 2, 3) for chosen in combinations((5, 10, 20), size)]
@@ -125,7 +125,7 @@ def test_slides_stored_or_deleted_during_a_refit_end_up_right(archive, ids, monk
     with archive.write() as session:
         before = active_generation(session).id
         request_refit(session)
-    for module in (studies, refit):
+    for module in (samples, refit):
         monkeypatch.setattr(module, "stream_bags", busy_stream)
     run_jobs(archive)
 

@@ -7,9 +7,9 @@ import tempfile
 from pathlib import Path
 
 from parfocal.archive.handle import Archive
-from parfocal.archive.storing import request_refit
-from parfocal.archive.upkeep.backup import back_up
+from parfocal.index.searchable import request_refit
 from parfocal.jobs.queue import Priority
+from parfocal.operations.backup import back_up
 from parfocal.settings import Settings
 from parfocal_models.recipes import resolve_recipe
 from tests.support.archives import add_bags, client_for, features_near, run_jobs

@@ -12,8 +12,8 @@ from fastapi.testclient import TestClient
 
 import parfocal_migrations
 from parfocal.api.app import create_app
-from parfocal.archive.upkeep.restore import restore
 from parfocal.db.base import Base
+from parfocal.operations.restore import restore
 from parfocal_migrations.upgrade import REVISIONS
 from parfocal_models.recipes import Recipe
 from tests.support.archives import add_bags, features_near

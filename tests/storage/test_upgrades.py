@@ -12,14 +12,14 @@ from threading import Event, Thread
 import pytest
 from sqlalchemy import inspect, select, text
 
-from parfocal.archive.drift import hasten_refit
-from parfocal.archive.upkeep import old_tables
-from parfocal.archive.upkeep import restore as restoring
 from parfocal.db.database import state_of
 from parfocal.db.tables.hospital import Pacs
 from parfocal.db.tables.jobs import Job
 from parfocal.errors import Conflict
-from parfocal.hospital.pacs import PacsRequest
+from parfocal.hospital.pacs.connections import PacsRequest
+from parfocal.index.refits import hasten_refit
+from parfocal.operations import old_tables
+from parfocal.operations import restore as restoring
 from parfocal_migrations import upgrade
 from tests.support.archives import run_jobs
 from tests.support.operations import all_rows, rankings

@@ -7,14 +7,14 @@ from parfocal.access.keys import create_key
 from parfocal.api.app import create_app
 from parfocal.archive.bags import Bag
 from parfocal.archive.recipes import adopt_recipe
-from parfocal.archive.refreshing import refresh_metadata
-from parfocal.archive.statements import add_statements
 from parfocal.archive.status import mark_ready
-from parfocal.archive.storing import store_bags
 from parfocal.db.base import new_id
 from parfocal.db.tables.slides import Slide
+from parfocal.index.searchable import store_bags
+from parfocal.metadata.refreshing import refresh_metadata
+from parfocal.metadata.statements import add_statements
 from parfocal_models.recipes import imported_recipe
-from parfocal_workers.runner import run_next
+from parfocal_workers.runtime.runner import run_next
 
 
 def run_jobs(archive, lane="bulk"):

@@ -5,11 +5,11 @@ from dataclasses import replace
 import numpy as np
 
 from parfocal.archive.bags import Bag
-from parfocal.archive.generations import Generation
 from parfocal.archive.recipes import adopt_recipe
 from parfocal.archive.status import mark_ready
-from parfocal.archive.storing import store_bags
 from parfocal.db.tables.slides import Slide
+from parfocal.index.generations import Generation
+from parfocal.index.searchable import store_bags
 from parfocal.search.entries import fit_scales
 from parfocal.search.evaluation.cohort import Member
 from parfocal.search.evaluation.trials import Study

@@ -9,12 +9,12 @@ from fastapi.routing import iter_route_contexts
 from sqlalchemy import select
 from typer.testing import CliRunner
 
-from parfocal.archive.queries.requests import SearchRequest
-from parfocal.archive.queries.search import search
 from parfocal.cli.main import app
 from parfocal.db.base import Base
 from parfocal.db.tables.slides import Slide
 from parfocal.errors import ParfocalError
+from parfocal.queries.requests import SearchRequest
+from parfocal.queries.search import search
 from parfocal.slides.synthetic import write_synthetic_slide
 from tests.support.archives import add_bags, features_near
 

@@ -8,7 +8,7 @@ from threading import Event, Thread
 from PIL import Image
 
 from parfocal.slides.synthetic import synthetic_image, write_svs
-from parfocal_workers.runner import run_next
+from parfocal_workers.runtime.runner import run_next
 from tests.support.archives import run_jobs
 
 SIZE_PX = 1400

@@ -5,8 +5,8 @@ from itertools import product
 import cv2
 import numpy as np
 
-from parfocal.archive.intake import add_reference
-from parfocal.archive.metadata import Metadata
+from parfocal.ingest.intake import add_reference
+from parfocal.metadata.fields import Metadata
 from parfocal.slides.synthetic import write_svs
 from tests.support.archives import run_jobs
 

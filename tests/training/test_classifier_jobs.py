@@ -1,10 +1,10 @@
 import pytest
 from sqlalchemy import select
 
-from parfocal.archive.patients import regroup
-from parfocal.archive.training.cohorts import select_cohort
 from parfocal.db.database import state_of
 from parfocal.db.tables.slides import Slide
+from parfocal.metadata.patients import regroup
+from parfocal.training.cohorts import select_cohort
 from parfocal_models.training.settings import ClassifierSettings
 from tests.support.archives import add_bags, client_for, features_near, run_jobs
 from tests.support.deployment import Deployment

@@ -26,7 +26,7 @@ from parfocal_models.training.settings import ByolSettings
 from parfocal_models.training.splits import Labels
 from parfocal_models.training.tiles import TileSource
 from parfocal_models.training.tissue import read_examples
-from parfocal_workers.sweeper import take_back
+from parfocal_workers.duties.sweeper import take_back
 from tests.support.archives import client_for, run_jobs
 from tests.support.encoders import tiny_model, tiny_recipe
 from tests.support.servers import wait_until

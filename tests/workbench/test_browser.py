@@ -11,11 +11,11 @@ from playwright.sync_api import expect
 from parfocal.access.keys import create_key
 from parfocal.access.sessions import sign_in_link
 from parfocal.archive.handle import Archive
-from parfocal.archive.metadata import Metadata
-from parfocal.archive.queries.replies import WARNINGS
 from parfocal.archive.recipes import check_configured_recipe
 from parfocal.errors import Unavailable
 from parfocal.jobs.workers import record_check, register
+from parfocal.metadata.fields import Metadata
+from parfocal.queries.replies import WARNINGS
 from parfocal.settings import Settings
 from parfocal.slides.synthetic import write_svs
 from tests.support.archives import client_for

@@ -12,18 +12,18 @@ from typer.testing import CliRunner
 
 from parfocal.archive.bags import Bag
 from parfocal.archive.handle import Archive
-from parfocal.archive.marks import refresh_marks
-from parfocal.archive.patches import all_patches, some_patches
-from parfocal.archive.queries.patch_distances import Likeness, overall, usual_distances
-from parfocal.archive.readers import Readers
 from parfocal.archive.recipes import check_configured_recipe
-from parfocal.cli import search as search_command
+from parfocal.cli.commands import search as search_command
 from parfocal.db.database import state_of
 from parfocal.db.tables.features import BagRow
 from parfocal.db.tables.jobs import Job
 from parfocal.errors import Unavailable
+from parfocal.queries.regions.marks import refresh_marks
+from parfocal.queries.regions.patch_distances import Likeness, overall, usual_distances
+from parfocal.queries.regions.patches import all_patches, some_patches
 from parfocal.search.query import PatchHit
 from parfocal.settings import Settings
+from parfocal.viewing.readers import Readers
 from parfocal_models.vectors import unit_rows
 from tests.support.archives import client_for, run_jobs
 from tests.support.workbench import SIZE_PX, add_slide, encoded, pixels, working

@@ -9,23 +9,29 @@ from fastapi import Depends, FastAPI
 from parfocal.api.auth import Authentication, configure_single_sign_on
 from parfocal.api.idempotency import Idempotency
 from parfocal.api.limits import BodyLimit
+from parfocal.api.near_misses import API_PREFIX, IgnoreTrailingSlash, explain_missed_route, refuse_query_unless_reading
 from parfocal.api.observation import Observation
 from parfocal.api.problems import answer_errors_with_problems
+from parfocal.api.routes import archive as overview
 from parfocal.api.routes import (
-    administration,
-    bulk,
+    cases,
     evaluation,
+    exports,
     health,
-    hospital,
     jobs,
+    keys,
+    pacs,
+    pictures,
+    regions,
     search,
     session,
+    sheets,
     single_sign_on,
     slides,
     training,
-    workbench,
+    uploads,
+    webhooks,
 )
-from parfocal.api.routing import API_PREFIX, IgnoreTrailingSlash, explain_missed_route, refuse_query_unless_reading
 from parfocal.api.schema import PROBLEM_RESPONSES, complete_schema
 from parfocal.archive.handle import Archive
 from parfocal.web.pages import add_pages
@@ -52,7 +58,24 @@ def create_app(archive: Archive) -> FastAPI:
     for status in (404, 405):
         app.add_exception_handler(status, explain_missed_route)
     checks = [Depends(refuse_query_unless_reading)]
-    for feature in (workbench, slides, search, jobs, bulk, hospital, evaluation, training, session, administration):
+    for feature in (
+        overview,
+        pictures,
+        regions,
+        exports,
+        slides,
+        search,
+        jobs,
+        sheets,
+        uploads,
+        cases,
+        pacs,
+        webhooks,
+        evaluation,
+        training,
+        session,
+        keys,
+    ):
         app.include_router(feature.router, prefix=API_PREFIX, dependencies=checks, responses=PROBLEM_RESPONSES)
     for router in (health.router, session.open_router, single_sign_on.router):
         app.include_router(router, responses=PROBLEM_RESPONSES)

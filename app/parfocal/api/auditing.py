@@ -14,9 +14,9 @@ from parfocal import logs
 from parfocal.access.audit import Action, Deed, collect, record
 from parfocal.access.principals import Principal
 from parfocal.archive.handle import Archive
-from parfocal.archive.metadata import tidy
 from parfocal.archive.tombstones import by_accession, pseudonyms
 from parfocal.db.base import is_id
+from parfocal.metadata.fields import tidy
 
 _NOBODY = Principal("anonymous", "Not signed in", "viewer")
 _REPEAT_SECONDS = 60

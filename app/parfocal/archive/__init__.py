@@ -1,1 +1,1 @@
-"""Slides, metadata, bags, generations, and the live index that follows them."""
+"""What every feature builds on: the open archive, and its slides, roots, bags, recipes and tombstones."""

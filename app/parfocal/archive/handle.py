@@ -14,7 +14,7 @@ from parfocal.settings import Settings, from_environment
 from parfocal_migrations.upgrade import upgrade
 
 if TYPE_CHECKING:
-    from parfocal.archive.live_index import LiveIndex
+    from parfocal.index.live_index import LiveIndex
 
 _INSUFFICIENT_PRIVILEGE = "42501"
 
@@ -46,7 +46,7 @@ class Archive:
 
     @cached_property
     def live_index(self) -> "LiveIndex":
-        from parfocal.archive.live_index import LiveIndex  # Commands that never search are spared the import.
+        from parfocal.index.live_index import LiveIndex  # Commands that never search are spared the import.
 
         return LiveIndex(self.database, self.settings.snapshots)
 

@@ -9,14 +9,14 @@ from pydantic import BaseModel, Field
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
-from parfocal.archive.metadata import tidy
 from parfocal.archive.roots import on_disk
-from parfocal.archive.sheets.names import Place, keys_of, path_key, written_path
 from parfocal.db.base import Json, is_id
 from parfocal.db.batches import rows_where_in
 from parfocal.db.tables.slides import Origin, Root, Slide, SlideStatus, stem_of
 from parfocal.errors import Conflict, InvalidInput, NotFound
 from parfocal.jobs.views import Fault
+from parfocal.metadata.fields import tidy
+from parfocal.metadata.sheets.names import Place, keys_of, path_key, written_path
 from parfocal.settings import Settings
 
 

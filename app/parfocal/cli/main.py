@@ -4,23 +4,25 @@ import sys
 
 import typer
 
-from parfocal.cli import (
-    bulk,
-    evaluation,
-    hospital,
-    importing,
-    indexing,
+from parfocal.cli import sheets
+from parfocal.cli.commands import (
+    backup,
+    evaluate,
+    import_features,
+    index,
+    jobs,
     keys,
-    operations,
+    pacs,
+    recipe,
     search,
-    serving,
+    serve,
     setup,
-    training,
+    train,
 )
 from parfocal.cli.invocation import NotingCommand
 from parfocal.cli.output import report_error
 from parfocal.errors import ParfocalError
-from parfocal.garbage import collect_seldom
+from parfocal.gc_tuning import collect_seldom
 
 app = typer.Typer(
     cls=NotingCommand,
@@ -30,7 +32,21 @@ app = typer.Typer(
     pretty_exceptions_enable=False,  # They would print local variables, and with them patient identifiers.
     rich_markup_mode=None,
 )
-for feature in (serving, indexing, importing, bulk, search, evaluation, training, keys, hospital, operations, setup):
+for feature in (
+    serve,
+    index,
+    import_features,
+    sheets,
+    jobs,
+    recipe,
+    search,
+    evaluate,
+    train,
+    keys,
+    pacs,
+    backup,
+    setup,
+):
     app.add_typer(feature.commands)
 
 

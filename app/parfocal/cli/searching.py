@@ -5,11 +5,6 @@ from pathlib import Path
 from typing import Any
 
 from parfocal.archive.handle import Archive
-from parfocal.archive.queries.by_region import search_image
-from parfocal.archive.queries.replies import WARNINGS, SearchReply
-from parfocal.archive.queries.requests import ImageOptions, SearchOptions, SearchRequest
-from parfocal.archive.queries.search import search, timed
-from parfocal.archive.readers import Readers
 from parfocal.archive.slides import find_slide
 from parfocal.cli.auditing import audit_command
 from parfocal.cli.opening import open_archive
@@ -17,6 +12,11 @@ from parfocal.cli.options import options_checked
 from parfocal.cli.output import print_table, printable, say
 from parfocal.errors import InvalidInput, NotFound, TooLarge
 from parfocal.jobs.launch import embedded_workers
+from parfocal.queries.regions.ranking import search_image
+from parfocal.queries.replies import WARNINGS, SearchReply
+from parfocal.queries.requests import ImageOptions, SearchOptions, SearchRequest
+from parfocal.queries.search import search, timed
+from parfocal.viewing.readers import Readers
 
 _PICTURE_SUFFIXES = (".png", ".jpg", ".jpeg")
 
@@ -78,7 +78,7 @@ def _search_picture(archive: Archive, path: Path, request: SearchRequest, magnif
 def _indexed(archive: Archive, query: str) -> str | None:
     """The id of the slide that the query names, or None for a file from outside the archive."""
     if Path(query).is_file():
-        from parfocal.archive.queries.by_file import indexed_copy
+        from parfocal.queries.by_file import indexed_copy
 
         slide = indexed_copy(archive, Path(query))
         return slide.id if slide else None
@@ -90,7 +90,7 @@ def _indexed(archive: Archive, query: str) -> str | None:
 
 
 def _search_file(archive: Archive, path: Path, request: SearchRequest, fallback_mpp: float | None) -> SearchReply:
-    from parfocal.archive.queries.by_file import search_file
+    from parfocal.queries.by_file import search_file
 
     if request.region or request.like:
         raise InvalidInput(

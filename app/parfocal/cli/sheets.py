@@ -12,9 +12,9 @@ from parfocal.cli.output import AsJson, counted, print_json, printable, say
 
 if TYPE_CHECKING:
     from parfocal.archive.handle import Archive
-    from parfocal.archive.sheets.folders import FolderSheet
-    from parfocal.archive.sheets.reading import Options
-    from parfocal.archive.sheets.report import SheetReport
+    from parfocal.metadata.sheets.folders import FolderSheet
+    from parfocal.metadata.sheets.reading import Options
+    from parfocal.metadata.sheets.report import SheetReport
 
 commands = typer.Typer()
 
@@ -65,9 +65,9 @@ def metadata(
 
     Rows name a slide, an accession or a patient, and may come before their slides. Blank cells erase nothing.
     """
-    from parfocal.archive.sheets.loading import load_sheet
-    from parfocal.archive.sheets.reading import Options, read_sheet
     from parfocal.cli.waiting import wait_for_rescaled
+    from parfocal.metadata.sheets.loading import load_sheet
+    from parfocal.metadata.sheets.reading import Options, read_sheet
 
     archive = open_archive()
     read = read_sheet(sheet, Options(columns or (), keep or (), labels, worksheet), archive.settings)
@@ -83,7 +83,7 @@ def metadata(
 
 
 def described(report: "SheetReport", *, changes: bool = True) -> str:
-    from parfocal.archive.sheets.reading import listed
+    from parfocal.metadata.sheets.reading import listed
 
     mapping = [f"{field} from '{heading}'" for field, heading in report.columns.items()]
     lines = [f"Columns: {', '.join(mapping + [f'{heading!r} kept' for heading in report.kept])}."]
@@ -122,7 +122,7 @@ class Sheets:
         *,
         skip_bad_rows: bool = False,
     ) -> Self:
-        from parfocal.archive.sheets.folders import read_sheets
+        from parfocal.metadata.sheets.folders import read_sheets
 
         return cls(archive, read_sheets(archive.settings, paths, named, options, skip_bad_rows=skip_bad_rows))
 

@@ -10,9 +10,6 @@ from pydantic import TypeAdapter
 from sqlalchemy import select
 
 from parfocal.archive.handle import Archive
-from parfocal.archive.training import classifiers
-from parfocal.archive.training.predictions import PREDICT_JOB
-from parfocal.archive.training.starting import start_training
 from parfocal.cli.opening import open_archive
 from parfocal.cli.options import options_checked
 from parfocal.cli.output import print_json, print_table, say
@@ -26,6 +23,9 @@ from parfocal.jobs.launch import embedded_workers
 from parfocal.jobs.queue import UNFINISHED
 from parfocal.search.evaluation.results import set_name
 from parfocal.settings import MAX_PAGE
+from parfocal.training import classifiers
+from parfocal.training.predictions import PREDICT_JOB
+from parfocal.training.starting import start_training
 from parfocal_models.training.settings import TrainingSettings
 
 

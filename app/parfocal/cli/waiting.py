@@ -10,20 +10,20 @@ from rich.filesize import decimal
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
 from sqlalchemy import func, select
 
-from parfocal.archive import estimates
-from parfocal.archive.drift import hasten_refit
 from parfocal.archive.handle import Archive
 from parfocal.archive.roots import away_folders
 from parfocal.archive.status import INDEX_JOB
-from parfocal.archive.storing import REFIT_JOB
-from parfocal.cli.jobs import roughly
-from parfocal.cli.outcome import Outcome
+from parfocal.cli.batch_report import Outcome
+from parfocal.cli.commands.jobs import roughly
 from parfocal.cli.output import counted, say
 from parfocal.db.base import now
 from parfocal.db.database import state_of
 from parfocal.db.tables.jobs import Job, Worker
 from parfocal.db.tables.slides import Slide
 from parfocal.errors import ParfocalError, Unavailable
+from parfocal.index import estimates
+from parfocal.index.refits import hasten_refit
+from parfocal.index.searchable import REFIT_JOB
 from parfocal.jobs.launch import embedded_workers
 from parfocal.jobs.queue import UNFINISHED, get_job
 from parfocal.jobs.views import JobView

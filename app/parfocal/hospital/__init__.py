@@ -1,1 +1,1 @@
-"""DICOMweb, resumable uploads and webhooks."""
+"""The hospital's other systems: its PACS, its laboratory system and the receivers of webhooks."""

@@ -3,11 +3,11 @@
 from sqlalchemy import delete
 
 from parfocal.archive.handle import Archive
-from parfocal.archive.partial_files import remove_abandoned
-from parfocal.archive.resumable_uploads import forget_expired
 from parfocal.db.base import now
 from parfocal.db.tables.hospital import IdempotentRequest
-from parfocal.hospital.deliveries import drop_undeliverable
+from parfocal.hospital.webhooks.deliveries import drop_undeliverable
+from parfocal.ingest.partial_files import remove_abandoned
+from parfocal.ingest.resumable_uploads import forget_expired
 
 
 def prune(archive: Archive) -> None:

@@ -11,7 +11,7 @@ from threading import Event, Thread
 from parfocal.db.tables.jobs import Lane
 from parfocal.settings import Settings
 
-SUPERVISOR = "parfocal_workers.supervisor"
+SUPERVISOR = "parfocal_workers.runtime.supervisor"
 
 # By default an OpenMP thread spins for milliseconds at each step, on the very core that its partner is waiting for.
 _BRIEF_SPINNING = {"GOMP_SPINCOUNT": "5000"}

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
+from parfocal.search.distances import Distances
 from parfocal.search.pool import Pool
-from parfocal.search.scans import Distances
 
 FUSION_DEPTH = 100
 """How far down each magnification's list counts. It is fixed so that the first hits do not change with k."""

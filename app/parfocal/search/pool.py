@@ -7,8 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from parfocal.search.columns import FINGERPRINTS, Rows
+from parfocal.search.distances import Distances
 from parfocal.search.entries import GROUP, Labels
-from parfocal.search.scans import Distances
 from parfocal.search.segment import Segment
 
 

@@ -8,11 +8,11 @@ import numpy as np
 
 from parfocal.search.choices import Method
 from parfocal.search.columns import LEARNED, Columns, Rows, codes_column, descriptor_columns, medians_column
+from parfocal.search.distances import Distances, exact_distances
 from parfocal.search.entries import Descriptor, scale_of
 from parfocal.search.fusion import FUSION_DEPTH, concatenated, mean_of_present, reciprocal_rank_order
 from parfocal.search.pool import Pool
 from parfocal.search.query import Hit, Placing, Vote
-from parfocal.search.scans import Distances, exact_distances
 from parfocal.search.votes import tally
 
 

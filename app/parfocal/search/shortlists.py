@@ -8,11 +8,11 @@ from typing import NamedTuple
 import numpy as np
 
 from parfocal.search.columns import CODES, Columns, Rows
+from parfocal.search.distances import exact_distances
 from parfocal.search.entries import GROUP
 from parfocal.search.faiss_scans import BinaryCodes, Bytes
 from parfocal.search.fusion import FUSION_DEPTH
 from parfocal.search.ranking import Comparison
-from parfocal.search.scans import exact_distances
 from parfocal.search.segment import Mask, Segment
 from parfocal.search.sketches import Sketch
 from parfocal.search.threads import side_by_side

@@ -5,8 +5,8 @@ from typing import Annotated
 from fastapi import APIRouter, Path, Request
 
 from parfocal.api.auth import Integration, OpenArchive, Viewer
-from parfocal.hospital import cases
-from parfocal.hospital.messages import CaseMessage, Identifier, MergeMessage, Patient
+from parfocal.hospital.lis import cases
+from parfocal.hospital.lis.messages import CaseMessage, Identifier, MergeMessage, Patient
 
 router = APIRouter(tags=["Cases"])
 

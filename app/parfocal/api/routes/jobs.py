@@ -5,10 +5,10 @@ from typing import Annotated
 from fastapi import APIRouter, Query
 
 from parfocal.api.auth import Admin, OpenArchive, Viewer
-from parfocal.archive import backlog
 from parfocal.db.paging import Page
 from parfocal.jobs import queue
 from parfocal.jobs.views import JobView
+from parfocal.operations import backlog
 
 router = APIRouter(prefix="/jobs", tags=["Jobs"])
 

@@ -4,11 +4,11 @@ from fastapi import APIRouter, Request
 from pydantic import BaseModel, ConfigDict, Field
 
 from parfocal.api.auth import OpenArchive, Viewer
-from parfocal.archive.queries import search as searching
-from parfocal.archive.queries.replies import SearchReply
-from parfocal.archive.queries.requests import SearchRequest
 from parfocal.errors import ParfocalError
 from parfocal.jobs.views import Fault
+from parfocal.queries import search as searching
+from parfocal.queries.replies import SearchReply
+from parfocal.queries.requests import SearchRequest
 
 router = APIRouter(prefix="/search", tags=["Search"])
 

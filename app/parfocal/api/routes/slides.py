@@ -13,11 +13,15 @@ from starlette.exceptions import HTTPException
 from parfocal.api.auth import Admin, Integration, OpenArchive, Viewer
 from parfocal.api.bodies import large_form
 from parfocal.api.limits import allow_body
-from parfocal.archive import deletion, editing, intake, listing, patches, slides
+from parfocal.archive import slides
 from parfocal.archive.handle import Archive
-from parfocal.archive.metadata import Metadata
 from parfocal.db.paging import Page
+from parfocal.deletion import deleting
 from parfocal.errors import InvalidInput
+from parfocal.ingest import intake
+from parfocal.metadata import editing, listing
+from parfocal.metadata.fields import Metadata
+from parfocal.queries.regions import patches
 
 router = APIRouter(prefix="/slides", tags=["Slides"])
 
@@ -123,7 +127,7 @@ def edit_slide(_: Integration, archive: OpenArchive, slide_id: str, metadata: Me
 @router.delete("/{slide_id}", status_code=204)
 def delete_slide(_: Admin, archive: OpenArchive, slide_id: str) -> None:
     """Removes the slide, its features and an uploaded file, but never a referenced original."""
-    deletion.delete_slide(archive, slide_id)
+    deleting.delete_slide(archive, slide_id)
 
 
 @router.get("/{slide_id}/patches")

@@ -10,11 +10,11 @@ from parfocal.api.auth import Admin, OpenArchive, Viewer
 from parfocal.api.routes.evaluation import report_response
 from parfocal.archive.roots import permitted
 from parfocal.archive.slides import get_slide
-from parfocal.archive.training import classifiers, starting
-from parfocal.archive.training.predictions import Prediction, predictions_for
 from parfocal.db.paging import Page, Paging
 from parfocal.jobs.views import JobView
 from parfocal.settings import Settings
+from parfocal.training import classifiers, starting
+from parfocal.training.predictions import Prediction, predictions_for
 from parfocal_models.training.settings import TrainingSettings
 
 router = APIRouter(tags=["Training"])

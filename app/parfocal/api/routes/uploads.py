@@ -17,8 +17,8 @@ from parfocal.api.auth import Integration, OpenArchive
 from parfocal.api.bodies import large_chunks
 from parfocal.api.limits import allow_body
 from parfocal.api.problems import problem_response
-from parfocal.archive.resumable_uploads import ResumableUpload, UploadView, require_offset
 from parfocal.errors import ParfocalError
+from parfocal.ingest.resumable_uploads import ResumableUpload, UploadView, require_offset
 
 VERSION = "1.0.0"
 MEDIA_TYPE = "application/offset+octet-stream"

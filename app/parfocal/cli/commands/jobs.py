@@ -1,0 +1,112 @@
+"""`jobs`."""
+
+from typing import Annotated
+
+import typer
+
+from parfocal.cli.opening import open_archive
+from parfocal.cli.output import AsJson, counted, print_json, print_table, printable, say
+
+commands = typer.Typer(name="jobs", help="Follow, pause, cancel and retry background work.", no_args_is_help=True)
+
+JobId = Annotated[str | None, typer.Argument(metavar="[ID]", help="One job. All of them if left out.")]
+
+WHO_RUNS_JOBS = "Queued jobs run while `parfocal serve`, `worker` or `index` does."
+
+
+def roughly(seconds: float) -> str:
+    for unit, length in (("day", 86400), ("hour", 3600), ("minute", 60)):
+        if seconds >= 2 * length:
+            return counted(round(seconds / length), unit)
+    return counted(max(1, round(seconds)), "second")
+
+
+@commands.command()
+def status(as_json: AsJson = False) -> None:
+    """Show how much is left to do."""
+    from parfocal.archive.roots import away_folders
+    from parfocal.jobs.workers import troubles
+    from parfocal.operations import backlog
+
+    archive = open_archive()
+    with archive.read() as session:
+        summary, away = backlog.summary(session, archive.settings.workers), away_folders(session)
+        faults = troubles(session)
+    if as_json:
+        return print_json(summary.model_dump(mode="json"))
+    print(f"{summary.running:,} running, {summary.queued:,} queued, {summary.failed:,} failed.")
+    if summary.slides_left:
+        left = f", about {roughly(summary.seconds_left)} left" if summary.seconds_left else ""
+        print(f"{summary.slides_done:,} of {counted(summary.slides_done + summary.slides_left, 'slide')} done{left}.")
+    if summary.paused:
+        print("Paused. Go on with `parfocal jobs resume`.")
+    elif summary.queued and not (summary.running or summary.workers or away):
+        print(WHO_RUNS_JOBS)
+    for fault in faults:
+        print(printable(fault))
+    for folder in away:
+        print(printable(f"{folder} cannot be reached. Its slides wait until it is back."))
+    return None
+
+
+@commands.command("list")
+def list_jobs(
+    limit: Annotated[int, typer.Option(min=1, max=1000, help="The most jobs of each status.")] = 20,
+    as_json: AsJson = False,
+) -> None:
+    """List failed, running and queued jobs."""
+    from parfocal.operations import backlog
+
+    listings = [
+        backlog.JobListing(status=[each], current=True, limit=limit) for each in ("failed", "running", "queued")
+    ]
+    with open_archive().read() as session:
+        pages = [backlog.list_jobs(session, listing) for listing in listings]
+    jobs = [job for page in pages for job in page.items]
+    if as_json:
+        print_json({"items": [job.model_dump(mode="json") for job in jobs]})
+    else:
+        rows = ((job.id, job.kind, job.status, job.slide_name, job.error and job.error.message) for job in jobs)
+        print_table(("Id", "Kind", "Status", "Slide", "Error"), rows)
+        if any(page.next_cursor for page in pages):
+            say(f"Only the newest {limit:,} of each status are shown. Raise --limit for more.")
+
+
+@commands.command()
+def pause() -> None:
+    """Start no further job. Running ones finish, and searches go on."""
+    from parfocal.operations import backlog
+
+    with open_archive().write() as session:
+        backlog.set_paused(session, True)
+    print("Paused.")
+
+
+@commands.command()
+def resume() -> None:
+    """Go on after a pause."""
+    from parfocal.operations import backlog
+
+    with open_archive().write() as session:
+        backlog.set_paused(session, False)
+    print("Resumed.")
+
+
+@commands.command()
+def cancel(job_id: JobId = None) -> None:
+    """Cancel unfinished jobs. `retry` brings them back."""
+    from parfocal.operations import backlog
+
+    with open_archive().write() as session:
+        count = len([backlog.cancel_job(session, job_id)]) if job_id is not None else backlog.cancel_all(session).jobs
+    print(f"Cancelled {counted(count, 'job')}.")
+
+
+@commands.command()
+def retry(job_id: JobId = None) -> None:
+    """Queue failed and cancelled jobs again. Without an id, slides that are themselves at fault are left out."""
+    from parfocal.operations import backlog
+
+    with open_archive().write() as session:
+        count = len([backlog.retry_job(session, job_id)]) if job_id is not None else backlog.retry_all(session).jobs
+    print(f"Queued {counted(count, 'job')} again. {WHO_RUNS_JOBS}")

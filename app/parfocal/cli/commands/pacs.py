@@ -1,0 +1,182 @@
+"""`pacs` and `webhooks`."""
+
+import sys
+from typing import TYPE_CHECKING, Annotated, Literal, TypeVar
+
+import typer
+
+from parfocal.cli.opening import open_archive
+from parfocal.cli.output import AsJson, counted, print_json, print_table, say
+from parfocal.errors import InvalidInput
+
+if TYPE_CHECKING:
+    from pydantic import BaseModel
+
+commands = typer.Typer()
+pacs = typer.Typer(name="pacs", help="Connect to a PACS by DICOMweb, and fetch slides from it.", no_args_is_help=True)
+webhooks = typer.Typer(name="webhooks", help="Tell other systems of ready slides and ended jobs.", no_args_is_help=True)
+commands.add_typer(pacs)
+commands.add_typer(webhooks)
+
+Model = TypeVar("Model", bound="BaseModel")
+PacsName = Annotated[str, typer.Argument(help="Your short name for the PACS.")]
+WebhookId = Annotated[str, typer.Argument(metavar="ID")]
+
+
+@pacs.command("add")
+def add_pacs(
+    name: PacsName,
+    url: Annotated[str, typer.Argument(help="The DICOMweb root, under which /studies lies.")],
+    username: Annotated[str | None, typer.Option(help="Sign in with this name and a password.")] = None,
+    bearer: Annotated[bool, typer.Option("--bearer", help="Sign in with a fixed token.")] = False,
+    token_url: Annotated[str | None, typer.Option(help="Get tokens here, with --client-id and a secret.")] = None,
+    client_id: str | None = None,
+    scope: str | None = None,
+    issuer: Annotated[str | None, typer.Option(help="For patient identifiers whose headers name none.")] = None,
+    poll: Annotated[Literal["off", "new", "all"], typer.Option(help="Which series to fetch unasked.")] = "off",
+    poll_seconds: Annotated[float | None, typer.Option(help="The time between polls.")] = None,
+    settle_seconds: Annotated[float | None, typer.Option(help="A series unchanged for so long is complete.")] = None,
+    timeout_seconds: Annotated[float | None, typer.Option(help="How long the PACS may stay silent.")] = None,
+) -> None:
+    """Add a PACS, or replace all its settings. Exits with 1 if it is saved but does not answer.
+
+    The password, token or secret is asked for, or read from standard input.
+    """
+    from parfocal.hospital.pacs.connections import PacsRequest, save_pacs
+
+    credentials: dict[str, object] | None = None
+    if sum(map(bool, (username, bearer, token_url or client_id or scope))) > 1:
+        raise InvalidInput("invalid_request", "Choose one of --username, --bearer and --token-url.")
+    if username:
+        credentials = {"kind": "basic", "username": username, "password": _secret("Password")}
+    elif bearer:
+        credentials = {"kind": "bearer", "token": _secret("Token")}
+    elif token_url or client_id or scope:
+        credentials = {"kind": "oauth", "token_url": token_url, "client_id": client_id, "scope": scope}
+        credentials["client_secret"] = _secret("Client secret")
+    times = {"poll_seconds": poll_seconds, "settle_seconds": settle_seconds, "timeout_seconds": timeout_seconds}
+    request = _checked(PacsRequest, url=url, credentials=credentials, issuer=issuer, poll=poll, **times)
+    if fault := save_pacs(open_archive(), name, request).error:
+        say(f"Saved, but it does not work yet. {fault.message}")
+        raise typer.Exit(1)
+    say(f"The PACS {name} is saved and answers.")
+
+
+@pacs.command("list")
+def list_pacs(as_json: AsJson = False) -> None:
+    """Show each PACS, and how its latest poll went."""
+    from parfocal.hospital.pacs.connections import list_pacs
+
+    with open_archive().read() as session:
+        views = list_pacs(session)
+    if as_json:
+        print_json({"items": [view.model_dump(mode="json") for view in views]})
+    else:
+        rows = [(view.name, view.url, view.credentials, view.poll, view.error and view.error.message) for view in views]
+        print_table(["Name", "URL", "Credentials", "Poll", "Error"], rows)
+
+
+@pacs.command("remove")
+def remove_pacs(name: PacsName) -> None:
+    """Forget a PACS. The slides fetched from it stay."""
+    from parfocal.hospital.pacs.connections import get_pacs
+
+    with open_archive().write() as session:
+        session.delete(get_pacs(session, name))
+
+
+@pacs.command()
+def fetch(
+    name: PacsName,
+    accession: str | None = None,
+    study: Annotated[str | None, typer.Option(help="A study's UID.")] = None,
+    series: Annotated[str | None, typer.Option(help="A series' UID.")] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Fetch and index the slides of an accession, a study or a series. Exits with 1 unless all are ready."""
+    from parfocal.archive.slides import SlideView, get_slide
+    from parfocal.cli.waiting import wait_for_job, wait_for_slides
+    from parfocal.hospital.pacs.connections import FetchRequest, check_pacs, get_pacs, request_fetch
+    from parfocal.jobs.launch import embedded_workers
+
+    request = _checked(FetchRequest, accession=accession, study_uid=study, series_uid=series)
+    archive = open_archive()
+    with archive.read() as session:
+        source = get_pacs(session, name)
+    check_pacs(source)  # The job would wait days for a PACS that is away, and this command with it.
+    with archive.write() as session:
+        job = request_fetch(session, name, request)
+    with embedded_workers(archive.settings):
+        slide_ids = (wait_for_job(archive, job.id, "Fetching").result or {})["slide_ids"]
+        with archive.read() as session:
+            keys = [get_slide(session, slide_id).key for slide_id in slide_ids]
+        wait_for_slides(archive, keys)
+    with archive.read() as session:
+        slides = [SlideView.of(get_slide(session, slide_id)) for slide_id in slide_ids]
+    if as_json:
+        print_json({"items": [slide.model_dump(mode="json") for slide in slides]})
+    else:
+        rows = [(slide.id, slide.name, slide.status, slide.error and slide.error.message) for slide in slides]
+        print_table(["Id", "Name", "Status", "Error"], rows)
+    raise typer.Exit(0 if all(slide.status == "ready" for slide in slides) else 1)
+
+
+@webhooks.command("add")
+def add_webhook(
+    url: Annotated[str, typer.Argument(help="Where events are posted.")],
+    event: Annotated[
+        list[str] | None, typer.Option(help="slide.ready, slide.needs_attention or job.finished. By default all.")
+    ] = None,
+) -> None:
+    """Add a webhook and print its signing secret, which cannot be shown again."""
+    from parfocal.hospital.webhooks.subscriptions import WebhookRequest, add_webhook
+
+    request = _checked(WebhookRequest, url=url, events=event)
+    with open_archive().write() as session:
+        webhook = add_webhook(session, request)
+    print(webhook.secret)
+
+
+@webhooks.command("list")
+def list_webhooks(as_json: AsJson = False) -> None:
+    """Show each webhook, and the events that wait for its receiver."""
+    from parfocal.hospital.webhooks.subscriptions import list_webhooks
+
+    with open_archive().read() as session:
+        views = list_webhooks(session)
+    if as_json:
+        print_json({"items": [view.model_dump(mode="json") for view in views]})
+    else:
+        rows = [(view.id, view.url, ", ".join(view.events), view.waiting, view.last_error) for view in views]
+        print_table(["Id", "URL", "Events", "Waiting", "Error"], rows)
+
+
+@webhooks.command("retry")
+def retry_webhook(webhook_id: WebhookId) -> None:
+    """Send a webhook's waiting events now."""
+    from parfocal.hospital.webhooks.subscriptions import retry_webhook
+
+    with open_archive().write() as session:
+        waiting = retry_webhook(session, webhook_id).waiting
+    say(f"`parfocal serve` or a worker will send {counted(waiting, 'event')}.")
+
+
+@webhooks.command("remove")
+def remove_webhook(webhook_id: WebhookId) -> None:
+    """Remove a webhook, with the events that wait for it."""
+    from parfocal.hospital.webhooks.subscriptions import remove_webhook
+
+    with open_archive().write() as session:
+        remove_webhook(session, webhook_id)
+
+
+def _secret(what: str) -> str:
+    """Never an argument, which the shell's history and every user's process list would show."""
+    return str(typer.prompt(what, hide_input=True)) if sys.stdin.isatty() else sys.stdin.readline().rstrip("\r\n")
+
+
+def _checked(kind: type[Model], **given: object) -> Model:
+    from parfocal.cli.options import options_checked
+
+    with options_checked():
+        return kind(**{name: value for name, value in given.items() if value is not None})

@@ -1,0 +1,1 @@
+"""Deleting slides and patients, with all that was stored of them."""

@@ -1,0 +1,1 @@
+"""Measuring search on the archive's own diagnoses, and keeping the results."""

@@ -1,0 +1,36 @@
+"""Evaluating search on the archive as it is now."""
+
+from parfocal.archive.handle import Archive
+from parfocal.errors import Conflict
+from parfocal.index.generations import active_generation, load_generation
+from parfocal.index.samples import members_of, sample_patches, study_of
+from parfocal.search.evaluation.progress import Report, between
+from parfocal.search.evaluation.protocol import check_evaluable, evaluate
+from parfocal.search.evaluation.results import Evaluation, EvaluationRequest
+from parfocal_models.metric.summaries import fit_summarizer
+
+
+def evaluate_archive(archive: Archive, request: EvaluationRequest, with_map: bool, report: Report) -> Evaluation:
+    with archive.read() as session:
+        if (row := active_generation(session)) is None:
+            raise Conflict("archive_empty", "There is nothing to evaluate yet. Add slides with `parfocal index`.")
+        generation = load_generation(session, row)
+    members = [member for member in members_of(archive, generation.recipe_key) if member.diagnosis]
+    check_evaluable(members, request)
+
+    summarizers = {}
+    if request.method in (None, "learned"):
+        samples = ((each, sample_patches(archive, generation.recipe_key, each)[0]) for each in generation.hashers)
+        summarizers = {each: fit_summarizer(patches) for each, patches in samples if len(patches)}
+    study = study_of(archive, generation, members, summarizers, between(report, 0, 0.1))
+    evaluation = evaluate(study, request, generation.preferred_methods[0], between(report, 0.1, 0.9))
+    if len(study.members) < len(members):
+        evaluation.notes.append(
+            f"A sample of {len(study.members):,} of the {len(members):,} slides with a diagnosis was searched. "
+            "Searching them all usually does better."
+        )
+    if with_map:
+        from parfocal.search.evaluation.tsne_map import mapped  # scikit-learn takes a second to load.
+
+        evaluation.map = mapped(study)
+    return evaluation

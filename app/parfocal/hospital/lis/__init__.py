@@ -1,0 +1,1 @@
+"""The laboratory information system's messages about cases and patients."""

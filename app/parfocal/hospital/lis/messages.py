@@ -1,0 +1,107 @@
+"""What a laboratory system sends, once its interface engine has turned HL7 into JSON."""
+
+import re
+from datetime import UTC, datetime, timedelta
+from typing import Annotated, Self
+
+from pydantic import AfterValidator, AwareDatetime, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+
+from parfocal.db.base import now
+from parfocal.db.tables.hospital import ResultStatus
+from parfocal.metadata.fields import MAX_TEXT, Text, tidy
+from parfocal.metadata.patients import Identity
+
+_HL7_TIME = re.compile(r"(\d{4})(\d\d)(\d\d)(\d\d)(\d\d)(\d\d(?:\.\d+)?)?([+-]\d{4})")
+_ENDS_IN_OFFSET = re.compile(r":\d\d([.,]\d+)?([Zz]|[+-]\d\d(:?\d\d)?)$")
+_CLOCK_LEEWAY = timedelta(hours=1)
+
+
+def _from_hl7(value: object) -> object:
+    """Pydantic would take HL7's digits for seconds since 1970."""
+    if isinstance(value, str) and (parts := _HL7_TIME.fullmatch(value)):
+        year, month, day, hour, minute, second, offset = parts.groups()
+        return f"{year}-{month}-{day}T{hour}:{minute}:{second or '00'}{offset}"
+    if isinstance(value, datetime) or (isinstance(value, str) and _ENDS_IN_OFFSET.search(value)):
+        return value
+    raise ValueError("write the time with its UTC offset, as 2026-03-14T10:15:00+01:00 or 20260314101500+0100")
+
+
+def _plausible(time: datetime) -> datetime:
+    if time.year < 1900 or time > now() + _CLOCK_LEEWAY:
+        raise ValueError("this time is in the future or the far past: check the sender's clock and UTC offset")
+    return time.astimezone(UTC)
+
+
+def _not_blank(text: str) -> str:
+    if (tidied := tidy(text)) is None:
+        raise ValueError("this must not be blank")
+    return tidied
+
+
+Identifier = Annotated[str, Field(max_length=MAX_TEXT), AfterValidator(_not_blank)]
+MessageTime = Annotated[
+    AwareDatetime,
+    BeforeValidator(_from_hl7),
+    AfterValidator(_plausible),
+    Field(description="When the laboratory system made the change, in ISO 8601 or HL7 form. The same on a resend."),
+]
+
+
+class CaseMessage(BaseModel):
+    """An order, a result or a correction. Fields left out stay as they are; null or blank clears one."""
+
+    model_config = ConfigDict(
+        extra="forbid",
+        json_schema_extra={
+            "examples": [
+                {"updated_at": "2026-03-12T08:30:00+01:00", "patient": "004217", "issuer": "NORTH", "site": "Kidney"},
+                {"updated_at": "2026-03-14T10:15:00+01:00", "diagnosis": "Oncocytoma", "status": "final"},
+            ]
+        },
+    )
+
+    updated_at: MessageTime
+    patient: Text = None
+    issuer: Text = Field(None, description="Who issued the patient identifier. It is sent, and kept, with it.")
+    site: Text = None
+    institution: Text = None
+    diagnosis: Text = Field(None, description="A short label, not the report.")
+    status: ResultStatus | None = Field(None, description="The result's. A preliminary diagnosis does not vote.")
+
+    @model_validator(mode="after")
+    def _complete(self) -> Self:
+        if self.diagnosis and self.status is None:
+            raise ValueError("a diagnosis needs its status: preliminary, final or corrected")
+        if self.issuer and not self.patient:
+            raise ValueError("an issuer needs its patient")
+        return self
+
+
+class Patient(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+    patient: Identifier
+    issuer: Text = None
+
+    @property
+    def identity(self) -> Identity:
+        return Identity(self.patient, self.issuer)
+
+
+class MergeMessage(BaseModel):
+    model_config = ConfigDict(
+        extra="forbid",
+        json_schema_extra={
+            "examples": [
+                {
+                    "updated_at": "2026-03-15T09:00:00+01:00",
+                    "merged": {"patient": "TEMP-88", "issuer": "NORTH"},
+                    "into": {"patient": "004217", "issuer": "NORTH"},
+                }
+            ]
+        },
+    )
+
+    updated_at: MessageTime
+    merged: Patient = Field(description="The identifier that goes out of use.")
+    into: Patient

@@ -1,0 +1,1 @@
+"""Fetching slides from a PACS by DICOMweb."""

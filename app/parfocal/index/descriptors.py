@@ -1,0 +1,67 @@
+"""Descriptors' rows, and the entries that an index is built from."""
+
+from collections.abc import Collection, Iterator, Mapping
+from typing import Any
+
+from sqlalchemy import insert, select
+from sqlalchemy.orm import Session
+
+from parfocal.archive.packing import by_magnification, pack, unpack
+from parfocal.db.batches import batched
+from parfocal.db.database import BATCH_ROWS
+from parfocal.db.tables.features import DescriptorRow
+from parfocal.db.tables.slides import Slide
+from parfocal.metadata.fields import IDENTIFIERS, LABELS
+from parfocal.search.entries import GROUP, VOTE, Descriptor, Entry
+
+_DOUBTS = ("diagnosis_preliminary", "unconfirmed", "conflict")
+LABEL_COLUMNS = tuple(getattr(Slide, name) for name in (*IDENTIFIERS, *LABELS, *_DOUBTS, "patient_group"))
+
+
+def labels_of(slide: Any) -> dict[str, str | None]:
+    """For a slide, or a row of `LABEL_COLUMNS`. Snapshots hold these, so none is an identifier."""
+    return {
+        **{name: getattr(slide, name) for name in LABELS},
+        GROUP: slide.patient_group and f"{slide.patient_group:x}",
+        VOTE: None if any(getattr(slide, doubt) for doubt in _DOUBTS) else slide.diagnosis,
+    }
+
+
+def add_descriptors(session: Session, generation_id: int, descriptors: Mapping[int, Descriptor]) -> None:
+    rows = [
+        {"generation_id": generation_id, "slide_key": key, "arrays": _packed(descriptor)}
+        for key, descriptor in descriptors.items()
+    ]
+    if rows:
+        session.execute(insert(DescriptorRow), rows)
+
+
+def entries(session: Session, generation_id: int, slide_keys: Collection[int] | None = None) -> Iterator[Entry]:
+    """Every searchable slide in order of key, or those named, streamed."""
+    query = (
+        select(Slide.key, Slide.fingerprint, DescriptorRow.arrays, *LABEL_COLUMNS)
+        .join(DescriptorRow)
+        .where(DescriptorRow.generation_id == generation_id)
+        .order_by(DescriptorRow.slide_key)
+    )
+    if slide_keys is None:
+        queries = [query.execution_options(yield_per=BATCH_ROWS)]
+    else:
+        queries = [query.where(DescriptorRow.slide_key.in_(batch)) for batch in batched(sorted(slide_keys))]
+    for each in queries:
+        for row in session.execute(each):
+            yield Entry(row.key, row.fingerprint, labels_of(row), _unpacked(row.arrays))
+
+
+def _packed(descriptor: Descriptor) -> bytes:
+    learned = {} if descriptor.learned is None else {"vector": descriptor.learned}
+    return pack({"medians": descriptor.medians, "codes": descriptor.codes, "learned": learned})
+
+
+def _unpacked(data: bytes) -> Descriptor:
+    groups = unpack(data)
+    return Descriptor(
+        medians=by_magnification(groups["medians"]),
+        codes=by_magnification(groups["codes"]),
+        learned=groups.get("learned", {}).get("vector"),
+    )

@@ -1,0 +1,99 @@
+"""The index that follows the change log."""
+
+import logging
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from threading import Event, Lock, Thread
+
+from sqlalchemy.orm import Session
+
+from parfocal.db.database import Database, state_of
+from parfocal.db.tables.features import GenerationRow
+from parfocal.errors import Conflict
+from parfocal.index.generations import active_generation
+from parfocal.index.snapshots import Snapshots, View, lineage_of
+from parfocal.search.index import warm_up
+
+__all__ = ["LiveIndex", "View"]
+
+FOLLOW_SECONDS = 1.0
+_REST_FACTOR = 4
+
+_log = logging.getLogger(__name__)
+
+
+class LiveIndex:
+    def __init__(self, database: Database, snapshots: Path) -> None:
+        self._database = database
+        self._snapshots = Snapshots(snapshots)
+        self._view: View | None = None
+        self._lock = Lock()
+
+    @contextmanager
+    def reading(self) -> Iterator[tuple[Session, View]]:
+        """A transaction, and the index exactly as that transaction sees the archive."""
+        with self._database.read() as session:
+            view, row = self._view, _active(session)
+            if view is None or (view.lineage, view.counter) != (lineage_of(session, row), state_of(session).counter):
+                session.close()  # It starts again under the lock, so that it is never older than the view it finds.
+                with self._lock:
+                    view = self._advance(session, self._view)
+            yield session, view
+
+    def prepare(self, generation_id: int) -> None:
+        """Write a generation's snapshot before it is swapped in, so that no search waits for it."""
+        with self._database.read() as session:
+            self._snapshots.current(session, session.get_one(GenerationRow, generation_id), None)
+
+    def tidy(self) -> None:
+        """Catch up, and fold the changes into a new snapshot if that is due. Searches go on meanwhile."""
+        with self.reading() as (_, view):
+            pass
+        if view.index.wants_compaction:
+            compacted = self._snapshots.compacted(view)
+            with self._lock, self._database.read() as session:
+                if self._view and self._view.lineage == compacted.lineage:
+                    self._advance(session, compacted)
+
+    @contextmanager
+    def maintained(self) -> Iterator[None]:
+        """For a server: a thread loads the index and keeps it tidy, so that requests seldom have to."""
+        stop = Event()
+        thread = Thread(target=self._maintain, args=(stop,), name="live-index", daemon=True)
+        thread.start()
+        try:
+            yield
+        finally:
+            stop.set()
+            thread.join(timeout=5)  # A snapshot left half written is never read.
+
+    def _maintain(self, stop: Event) -> None:
+        pause, failing = 0.0, False
+        while not stop.wait(pause):
+            started = time.monotonic()
+            try:
+                self.tidy()
+                warm_up()
+                failing = False
+            except Conflict:
+                pass  # Nothing is indexed yet.
+            except Exception:
+                if not failing:
+                    _log.exception("The search index could not be kept up in the background. Trying again.")
+                failing = True
+            pause = FOLLOW_SECONDS + min(_REST_FACTOR * (time.monotonic() - started), 60)
+
+    def _advance(self, session: Session, view: View | None) -> View:
+        row = _active(session)
+        before, self._view = self._view, self._snapshots.current(session, row, view)
+        if before is None or before.lineage != self._view.lineage:
+            self._snapshots.remove_older_than(self._view.lineage)
+        return self._view
+
+
+def _active(session: Session) -> GenerationRow:
+    if (row := active_generation(session)) is None:
+        raise Conflict("archive_empty", "No slide is indexed yet. Run `parfocal index`, or let it finish.")
+    return row

@@ -1,0 +1,71 @@
+"""Noticing that the archive's diagnoses are no longer those that its generation learned from."""
+
+from collections import Counter
+from datetime import timedelta
+
+from sqlalchemy import func, select
+from sqlalchemy.orm import Session
+
+from parfocal.archive.handle import Archive
+from parfocal.db.base import AT_ONCE, now
+from parfocal.db.tables.jobs import Job
+from parfocal.db.tables.slides import Slide
+from parfocal.index.generations import active_generation
+from parfocal.index.searchable import REFIT_JOB, has_doubled, request_refit
+from parfocal.jobs.queue import UNFINISHED, Priority
+from parfocal.search.columns import label_id
+
+_CHECK_JOB = "check_features"
+"""It may ask for a refit."""
+_FEWEST_CHANGES = 10
+_SHARE_CHANGED = 0.25
+_REST_AFTER_FAILURE = timedelta(days=1)
+
+
+def census_of(session: Session) -> dict[str, int]:
+    """Ready slides by final diagnosis, and by whether they can be cross-validated, which needs their patient.
+
+    The keys are digests, because a free-text diagnosis may name a patient who is later deleted.
+    """
+    identified = (Slide.patient.is_not(None) | Slide.accession.is_not(None)).label("identified")
+    counts = select(Slide.diagnosis, identified, func.count()).group_by(Slide.diagnosis, identified)
+    final = Slide.status == "ready", Slide.diagnosis.is_not(None), ~Slide.diagnosis_preliminary
+    rows = session.execute(counts.where(*final))
+    return {f"{label_id(diagnosis):x} {bool(known)}": count for diagnosis, known, count in rows}
+
+
+def refit_if_drifted(archive: Archive) -> None:
+    with archive.read() as session:
+        if not awaits_study(session):
+            return
+    with archive.write() as session:
+        request_refit(session, Priority.IDLE)
+
+
+def hasten_refit(session: Session) -> str | None:
+    """If a refit is under way, waiting or called for, its job, which is made due. Search is about to change then."""
+    if check := session.scalar(select(Job).where(Job.kind == _CHECK_JOB, UNFINISHED)):
+        check.priority = Priority.SOMEONE_WAITS.value
+        return check.id
+    job = session.scalar(select(Job).where(Job.subject == REFIT_JOB, UNFINISHED).order_by(Job.key).limit(1))
+    if job and job.status == "running":
+        return job.id
+    if not (job or ((row := active_generation(session)) and has_doubled(row)) or awaits_study(session)):
+        return None
+    job = request_refit(session, Priority.SOMEONE_WAITS)
+    if not job.attempts:
+        job.run_after = AT_ONCE
+    return job.id
+
+
+def awaits_study(session: Session) -> bool:
+    last = session.scalar(select(Job).where(Job.subject == REFIT_JOB).order_by(Job.key.desc()).limit(1))
+    if last and last.status != "succeeded" and (not last.finished_at or now() - last.finished_at < _REST_AFTER_FAILURE):
+        return False
+    if (row := active_generation(session)) is None or not row.bags_fitted:
+        return False
+    if (studied := row.summary["census"]) is None:
+        return True
+    before, after = Counter[str](studied), Counter(census_of(session))
+    changes = (before - after).total() + (after - before).total()
+    return changes >= max(_FEWEST_CHANGES, _SHARE_CHANGED * before.total())

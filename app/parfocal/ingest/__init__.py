@@ -1,0 +1,1 @@
+"""How slides come in: by upload, by reference, from folders or as imported features."""

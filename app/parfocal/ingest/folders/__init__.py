@@ -1,0 +1,1 @@
+"""Slides that stay in their own folders, which are scanned or watched."""

@@ -1,0 +1,1 @@
+"""What is said of slides and patients, and which of it holds."""

@@ -1,0 +1,131 @@
+"""Writing each slide's winning values to its row, where lists and search read them."""
+
+from collections.abc import Collection, Iterable
+from typing import Any, NamedTuple
+
+from sqlalchemy import select
+from sqlalchemy.orm import Session
+
+from parfocal.archive.slides import slides_by_key
+from parfocal.archive.status import queue_indexing, show_doubts
+from parfocal.db.base import Json
+from parfocal.db.batches import batched, rows_where_in, update_each
+from parfocal.db.changes import record_changes
+from parfocal.db.tables.slides import Slide
+from parfocal.jobs.queue import Priority
+from parfocal.metadata.claims import Claims
+from parfocal.metadata.fields import IDENTIFIERS, KEPT, LABELS, Spellings
+from parfocal.metadata.patients import group_if_alone, regroup
+from parfocal.metadata.precedence import Description, describe
+
+REFRESH_JOB = "refresh_metadata"
+
+_WRITTEN = (
+    *(*IDENTIFIERS, *LABELS, "stated_mpp", "attributes", "diagnosis_inherited", "diagnosis_preliminary"),
+    *("unconfirmed", "conflict", "patient_group"),
+)
+_READ = ("key", "name", "status", "origin", "fingerprint", "file_changed", "duplicate_of_key", "patches", *_WRITTEN)
+_SLIDES = select(*(getattr(Slide, name) for name in _READ))
+
+
+class Refreshed(NamedTuple):
+    before: Any
+    """The slide's row as it was."""
+    after: Json
+    """The columns that are worked out."""
+
+
+def refresh_metadata(
+    session: Session, slide_keys: Iterable[int], priority: Priority = Priority.BACKLOG
+) -> list[Refreshed]:
+    """Call when anything has been said that bears on these slides. `priority` is for those whose scale changes."""
+    session.flush()
+    return [each for keys in batched(dict.fromkeys(slide_keys)) for each in _refresh(session, keys, priority)]
+
+
+def description_of(session: Session, slide: Slide) -> Description:
+    return describe(Claims.about(session, [slide.key], [slide.fingerprint]), slide.key, slide.fingerprint)
+
+
+def keys_where_in(session: Session, column: str, values: Collection[Any]) -> list[int]:
+    return [key for (key,) in rows_where_in(session, select(Slide.key), getattr(Slide, column), values)]
+
+
+def _refresh(session: Session, keys: list[int], priority: Priority) -> list[Refreshed]:
+    slides = {row.key: row for row in rows_where_in(session, _SLIDES, Slide.key, keys)}
+    contents = {row.fingerprint for row in slides.values()}
+    copies = set(keys_where_in(session, "fingerprint", contents)) - slides.keys()
+    slides |= {row.key: row for row in rows_where_in(session, _SLIDES, Slide.key, copies)}
+
+    claims, spellings, alone = Claims.about(session, slides, contents), Spellings(session), group_if_alone(session)
+    refreshed = [Refreshed(row, _columns(describe(claims, key, row.fingerprint))) for key, row in slides.items()]
+    spellings.look_up(after for _, after in refreshed)
+    renamed = []
+    for before, after in refreshed:
+        after |= {field: spellings.adopt(field, text) for field in LABELS if (text := after[field])}
+        after["patient_group"] = before.patient_group
+        if _differs(before, after, IDENTIFIERS):
+            after["patient_group"] = alone(after["patient"], after["issuer"], after["accession"])
+            renamed.append(Refreshed(before, after))
+    _write(session, [each for each in refreshed if _differs(*each, _WRITTEN)], priority)
+    regroup(
+        session,
+        slide_keys=[before.key for before, _ in renamed],
+        groups=[before.patient_group for before, _ in renamed],
+    )
+
+    # Whether a patient's sheet row fits a slide depends on the issuers that the patient's other slides name.
+    with_rows = {
+        each for before, after in renamed for each in (before.patient, after["patient"])
+    } & claims.by_patient.keys()
+    return refreshed + refresh_metadata(session, set(keys_where_in(session, "patient", with_rows)) - slides.keys())
+
+
+def _columns(description: Description) -> Json:
+    values = {field: claim.stated[field] for field, claim in description.chosen.items()}
+    diagnosis = description.chosen["diagnosis"] if values.get("diagnosis") else None
+    is_preliminary = description.case is not None and description.case.status == "preliminary"
+    return {field: values.get(field) for field in (*IDENTIFIERS, *LABELS)} | {
+        "stated_mpp": values.get("mpp"),
+        "attributes": {field[1:]: value for field, value in values.items() if field.startswith(KEPT)},
+        "diagnosis_inherited": diagnosis is not None and diagnosis.key_field != "slide",
+        "diagnosis_preliminary": diagnosis is not None and diagnosis.source == "case" and is_preliminary,
+        "unconfirmed": bool(description.former),
+        "conflict": _conflict(description),
+    }
+
+
+def _conflict(description: Description) -> str | None:
+    if not (rivals := description.rivals):
+        return None
+    if "patient" in rivals:
+        cause = "An identical file was given another patient"
+    elif (rival := rivals["diagnosis"]) and description.disputing_slides:
+        cause = f"An identical file was given the diagnosis {rival.stated['diagnosis']}"
+    elif rival.stated["diagnosis"]:
+        cause = f"The laboratory system has revised the case's result to {rival.stated['diagnosis']}"
+    else:
+        cause = "The laboratory system has withdrawn the case's result"
+    return f"{cause}. This slide does not vote until its details are confirmed or corrected."
+
+
+def _write(session: Session, changed: list[Refreshed], priority: Priority) -> None:
+    if not changed:
+        return
+    update_each(session, Slide, {before.key: after for before, after in changed})
+    record_changes(session, [before.key for before, _ in changed if before.patches])
+    doubted = [before.key for before, after in changed if _differs(before, after, ("unconfirmed", "conflict"))]
+    for slide in slides_by_key(session, doubted).values():
+        show_doubts(session, slide)
+    # A job that still waits will read the new scale.
+    rescaled = [
+        before.key
+        for before, after in changed
+        if before.stated_mpp != after["stated_mpp"] and before.origin != "import" and before.duplicate_of_key is None
+        if before.status != "queued" or priority == Priority.SOMEONE_WAITS
+    ]
+    queue_indexing(session, list(slides_by_key(session, rescaled).values()), priority)
+
+
+def _differs(before: Any, after: Json, columns: Iterable[str]) -> bool:
+    return any(getattr(before, column) != after[column] for column in columns)

@@ -1,0 +1,126 @@
+"""Finding a sheet's row of headings, and which column holds which field."""
+
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from itertools import islice
+from typing import get_args
+
+from parfocal.db.tables.statements import KeyField
+from parfocal.errors import InvalidInput
+from parfocal.metadata.fields import KEPT, tidy
+from parfocal.metadata.sheets.cells import Grid
+
+KEY_FIELDS: tuple[KeyField, ...] = get_args(KeyField)
+"""The most specific first."""
+
+_HEADINGS = {
+    "slide": "slide relativepath slidepath filepath path filename slidefile file slidename slideid imagename image wsi",
+    "accession": "accession accessionnumber accessionno accessionnr accessionid casenumber caseno",
+    # In GDC and CLAM sheets a case is a patient, and `case_id` beside `case_submitter_id` is a UUID.
+    "patient": "patient patientid patientnumber patientno mrn medicalrecordnumber patientmrn casesubmitterid "
+    "casessubmitterid subjectid caseid",
+    "issuer": "issuer issuerofpatientid",
+    "site": "site organ anatomicsite anatomicalsite bodysite primarysite tissueororganoforigin specimensite "
+    "specimensource",
+    "diagnosis": "diagnosis dx finaldiagnosis primarydiagnosis diagnosesprimarydiagnosis oncotreecode",
+    "institution": "institution hospital",
+    "stain": "stain staining stainname",
+    "preparation": "preparation prep preservationmethod",
+    "mpp": "mpp mppμmpx mppumpx mppμm mppum micronsperpixel μmpx umpx",
+}
+"""Per field, the headings that need no `--column`, reduced to letters and digits, the preferred first."""
+_TITLE_ROWS = 100
+
+
+@dataclass(frozen=True)
+class Layout:
+    grid: Grid
+    number: int
+    """Of the row of headings."""
+    headings: list[str]
+    columns: dict[str, int]
+    """By field."""
+
+
+def parse_columns(pairs: Sequence[str]) -> dict[str, str]:
+    """From FIELD=HEADING. With no heading, the field is left out."""
+    chosen = {}
+    for pair in pairs:
+        field, equals, heading = pair.partition("=")
+        if not equals or (field := field.strip().lower()) not in _HEADINGS:
+            raise InvalidInput(
+                "bad_column", f"Write a column as FIELD=HEADING, not '{pair}'. The fields are {', '.join(_HEADINGS)}."
+            )
+        chosen[field] = heading
+    return chosen
+
+
+def find_layout(grids: Sequence[Grid], chosen: Mapping[str, str], keep: Sequence[str], worksheet: str | None) -> Layout:
+    """The headings are the row that names most fields, under whichever separator."""
+    if worksheet is not None and not (grids := [grid for grid in grids if grid.worksheet == worksheet]):
+        raise InvalidInput("bad_sheet", f"The file has no worksheet named '{worksheet}'. Check the name on its tab.")
+    candidates = [
+        Layout(grid, number, headings, _columns(headings, chosen, keep))
+        for grid in grids
+        for number, headings in _first_rows(grid)
+    ]
+    if not candidates:
+        raise InvalidInput("bad_sheet", "The sheet is empty. It needs a row of headings, such as slide,patient,site.")
+    usable = {each.grid.worksheet: None for each in candidates if _has_key(each) and len(each.columns) > 1}
+    if len(usable) > 1:
+        names = ", ".join(map(str, usable))
+        raise InvalidInput("bad_sheet", f"Several worksheets hold metadata ({names}). Choose one with --worksheet.")
+    layout = max(candidates, key=lambda each: (len(each.columns), sum(map(bool, each.headings))))
+    _check(layout, chosen, keep)
+    return layout
+
+
+def _first_rows(grid: Grid) -> list[tuple[int, list[str]]]:
+    found = []
+    with suppress(InvalidInput):  # Under a wrong separator quotes need not pair up.
+        for number, cells in islice(grid.rows(), _TITLE_ROWS):
+            if any(headings := [tidy(cell) or "" for cell in cells]):
+                found.append((number, headings))
+    return found
+
+
+def _reduced(heading: str) -> str:
+    return "".join(filter(str.isalnum, heading.casefold())) or heading.strip()
+
+
+def _columns(headings: Sequence[str], chosen: Mapping[str, str], keep: Sequence[str]) -> dict[str, int]:
+    position = {_reduced(heading): index for index, heading in reversed(list(enumerate(headings))) if heading}
+    position |= {f"={heading}": index for index, heading in reversed(list(enumerate(headings))) if heading}
+
+    def named(heading: str) -> int | None:
+        return position.get(f"={tidy(heading)}", position.get(_reduced(tidy(heading) or "")))
+
+    columns = {field: index for field, heading in chosen.items() if (index := named(heading)) is not None}
+    for field, known in _HEADINGS.items():
+        free = [position[each] for each in known.split() if each in position and position[each] not in columns.values()]
+        if free and field not in chosen:
+            columns[field] = free[0]
+    return columns | {KEPT + heading: index for heading in keep if (index := named(heading)) is not None}
+
+
+def _has_key(layout: Layout) -> bool:
+    return any(field in layout.columns for field in KEY_FIELDS)
+
+
+def _check(layout: Layout, chosen: Mapping[str, str], keep: Sequence[str]) -> None:
+    seen = f"The headings in row {layout.number} are: {', '.join(filter(None, layout.headings))[:2000]}."
+    for field, heading in {**chosen, **{KEPT + heading: heading for heading in keep}}.items():
+        if heading and field not in layout.columns:
+            raise InvalidInput("bad_column", f"No column is headed '{heading}'. {seen}")
+    if not _has_key(layout):
+        raise InvalidInput(
+            "no_key_column",
+            "No column says which slide, accession or patient a row is about. Name one, as in "
+            f"--column slide=HEADING, and separate columns by commas, semicolons, tabs or bars. {seen}",
+        )
+    if len(layout.columns) == 1:
+        raise InvalidInput("no_fields", f"No column holds a field. Name one, as in --column diagnosis=HEADING. {seen}")
+    for index in layout.columns.values():
+        if layout.headings.count(heading := layout.headings[index]) > 1:
+            raise InvalidInput("bad_column", f"Two columns are headed '{heading}'. Rename or remove one.")

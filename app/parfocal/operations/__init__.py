@@ -1,0 +1,1 @@
+"""Looking after an archive: backups, checks, the backlog of jobs and the audit trail."""

@@ -1,0 +1,165 @@
+"""Backing up a running archive to one zip file: a manifest, every table, and the data folder's own files."""
+
+import os
+import zipfile
+from collections.abc import Callable, Collection, Iterator
+from datetime import datetime
+from importlib.metadata import version
+from pathlib import Path
+from tempfile import mkstemp
+from typing import IO
+
+from pydantic import BaseModel
+from sqlalchemy import select
+from sqlalchemy.orm import Session
+
+from parfocal.access import audit
+from parfocal.archive.handle import Archive
+from parfocal.archive.recipes import stored_recipe
+from parfocal.archive.roots import on_disk, storable
+from parfocal.db.base import Base, is_id, now
+from parfocal.db.batches import batched
+from parfocal.db.database import state_of
+from parfocal.db.tables.slides import Root, Slide
+from parfocal.deletion.leftovers import retry_emptying_write_ahead_log
+from parfocal.errors import Conflict, InvalidInput, NotFound
+from parfocal.operations.table_dumps import dump_table
+from parfocal.settings import Settings
+from parfocal_migrations.upgrade import REVISIONS
+
+MANIFEST, TABLES, FILES = "manifest.json", "tables/", "files/"
+
+_BLOCK_BYTES = 1024**2
+_NOT_COPIED = ("parfocal.db", "parfocal.db-wal", "parfocal.db-shm", "checkpoints", "cache", "lost+found")
+"""The container images keep downloaded weights in `cache`."""
+_UPLOADED = Slide.root_id.is_(None) & Slide.relative_path.is_not(None)
+
+Advance = Callable[[int], object]
+"""Is told of each further number of bytes."""
+
+
+class Manifest(BaseModel):
+    parfocal_version: str
+    schema_revision: str
+    created_at: datetime
+    slides: int
+    files: int
+    uploads_missing: int
+    """Uploaded slides whose files were gone, wholly or in part."""
+    models_missing: int = 0
+    """Likewise the encoders and tissue models trained here."""
+
+
+def back_up(archive: Archive, target: Path, advance: Advance) -> tuple[Path, Manifest]:
+    """`target` is a new file or, with no extension, a folder. The file gets its name only once it is whole."""
+    target = target.resolve()
+    if target.is_dir() or not (target.suffix or target.exists()):
+        target /= f"parfocal-{now():%Y%m%d-%H%M%S}.zip"
+    if target.is_relative_to(archive.settings.home):
+        raise InvalidInput("bad_target", "A backup inside PARFOCAL_HOME would be lost with it. Name another place.")
+    if target.exists():
+        raise Conflict("backup_exists", f"{target} exists and has not been touched. Name a new file or a folder.")
+    target.parent.mkdir(parents=True, exist_ok=True)
+    audit.collect(archive.database, archive.settings)
+    descriptor, partial = mkstemp(dir=target.parent, prefix=f"{target.name}.", suffix=".partial")
+    try:
+        with os.fdopen(descriptor, "wb") as file:
+            with zipfile.ZipFile(file, "w") as bundle:
+                manifest = _write(archive, bundle, advance)
+            file.flush()
+            os.fsync(descriptor)
+        Path(partial).rename(target)
+    finally:
+        Path(partial).unlink(missing_ok=True)
+    return target, manifest
+
+
+def _write(archive: Archive, bundle: zipfile.ZipFile, advance: Advance) -> Manifest:
+    started = now()
+    with archive.read() as session:
+        for table in Base.metadata.sorted_tables:
+            with bundle.open(TABLES + table.name, "w", force_zip64=True) as stream:
+                dump_table(session.connection(), table, stream, advance)
+        slides = session.query(Slide).count()
+        uploaded = dict(session.execute(select(Slide.id, Slide.size_bytes).where(_UPLOADED)).all())
+        trained = _trained_models(session)
+        roots = [on_disk(path) for path in session.scalars(select(Root.path))]
+    retry_emptying_write_ahead_log(archive)  # Whatever was deleted meanwhile was kept for this reader.
+    # A slide's files are in place before its row commits and never change, so they need no transaction.
+    settings, copied, short = archive.settings, 0, []
+    for slide_id, size_bytes in sorted(uploaded.items()):
+        sizes = _copy_all(bundle, settings, _files_under(settings.uploads / slide_id, ()), advance)
+        copied += len(sizes)
+        if sum(sizes) < (size_bytes or 1):
+            short.append(slide_id)
+    uploads_missing = _still_there(archive, short)
+    models_missing = [name for name in trained if not (settings.models / name).is_dir()]
+    # SQLite lies in the data folder, which therefore is the right one.
+    found_none = not copied and len(models_missing) == len(trained)
+    if found_none and (uploads_missing or models_missing) and not archive.database.is_sqlite:
+        raise NotFound(
+            "wrong_home",
+            f"{settings.home} holds none of this archive's uploaded slides and trained models, so no backup was "
+            "written. Set PARFOCAL_HOME to the archive's data folder. If the files are lost, delete their slides.",
+        )
+    apart = settings.uploads, settings.snapshots, settings.scratch, audit.pending_folder(settings)
+    others = _files_under(settings.home, {*apart, *roots, *(settings.home / name for name in _NOT_COPIED)})
+    manifest = Manifest(
+        parfocal_version=version("parfocal"),
+        schema_revision=REVISIONS[-1],
+        created_at=started,
+        slides=slides,
+        files=copied + len(_copy_all(bundle, settings, others, advance)),
+        uploads_missing=len(uploads_missing),
+        models_missing=len(models_missing),
+    )
+    bundle.writestr(MANIFEST, manifest.model_dump_json(indent=2))
+    return manifest
+
+
+def _trained_models(session: Session) -> set[str]:
+    """The folders under `models` that a recipe in use names."""
+    state = state_of(session)
+    recipes = [stored_recipe(session, key) for key in (state.recipe_key, state.next_recipe_key) if key]
+    models = [model for recipe in recipes for model in (*recipe.encoders.values(), recipe.tissue_model) if model]
+    parts = [Path(model.source).parts for model in models]
+    return {each[-2] for each in parts if len(each) > 3 and each[-3] == "models" and is_id(each[-2])}
+
+
+def _still_there(archive: Archive, slide_ids: Collection[str]) -> list[str]:
+    """A slide that was deleted while the backup ran took its files with it, and is not missed."""
+    with archive.read() as session:
+        return [
+            each for ids in batched(slide_ids) for each in session.scalars(select(Slide.id).where(Slide.id.in_(ids)))
+        ]
+
+
+def _files_under(path: Path, left_out: Collection[Path]) -> Iterator[Path]:
+    if path in left_out:
+        return
+    if path.is_file():
+        yield path
+    elif path.is_dir():
+        for child in sorted(path.iterdir()):
+            yield from _files_under(child, left_out)
+
+
+def _copy_all(bundle: zipfile.ZipFile, settings: Settings, files: Iterator[Path], advance: Advance) -> list[int]:
+    """The sizes of those that were there."""
+    copied = []
+    for file in files:
+        try:
+            source = file.open("rb")
+        except FileNotFoundError:
+            continue
+        member = zipfile.ZipInfo(FILES + storable(file.relative_to(settings.home).as_posix()))
+        member.comment = b"%d" % os.fstat(source.fileno()).st_mtime_ns  # Zip's own times are too coarse.
+        with source, bundle.open(member, "w", force_zip64=True) as stream:
+            copy(source, stream, advance)
+        copied.append(member.file_size)
+    return copied
+
+
+def copy(source: IO[bytes], target: IO[bytes], advance: Advance) -> None:
+    while block := source.read(_BLOCK_BYTES):
+        advance(target.write(block))

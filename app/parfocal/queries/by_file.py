@@ -1,0 +1,44 @@
+"""Searching by a slide file, which is not added to the archive."""
+
+from pathlib import Path
+
+from sqlalchemy import select
+
+from parfocal.archive.handle import Archive
+from parfocal.archive.packing import by_magnification, unpack
+from parfocal.db.tables.slides import Slide
+from parfocal.errors import Conflict
+from parfocal.jobs.awaited import ask
+from parfocal.queries.by_slide import rank
+from parfocal.queries.replies import SearchReply
+from parfocal.queries.requests import SearchOptions
+from parfocal.slides.discovery import fingerprint, slide_file
+
+EMBED_FILE_JOB = "embed_file"
+_MOST_SECONDS = 3600
+
+
+def indexed_copy(archive: Archive, path: Path) -> Slide | None:
+    """The searchable slide with this file's content. Only a file of a known size is worth reading to find out."""
+    file = slide_file(path)
+    same_size = select(Slide).where(Slide.status == "ready", Slide.size_bytes == file.size_bytes).order_by(Slide.key)
+    with archive.read() as session:
+        if not (slides := session.scalars(same_size).all()):
+            return None
+    content = fingerprint(file)
+    return next((slide for slide in slides if slide.fingerprint == content), None)
+
+
+def search_file(archive: Archive, path: Path, options: SearchOptions, fallback_mpp: float | None = None) -> SearchReply:
+    with archive.live_index.reading() as (_, view):
+        recipe_key = view.generation.recipe_key
+    payload = {"path": str(slide_file(path).path.resolve()), "fallback_mpp": fallback_mpp}
+    answer = ask(archive.database, EMBED_FILE_JOB, payload, seconds=_MOST_SECONDS, lane="bulk")
+    with archive.live_index.reading() as (session, view):
+        if view.generation.recipe_key != recipe_key:
+            raise Conflict("recipe_changed", "The archive changed its recipe during this search. Search again.")
+        features = by_magnification(unpack(answer)["features"])
+        known = {
+            magnification: bag for magnification, bag in features.items() if magnification in view.generation.hashers
+        }
+        return rank(session, view, view.generation.describe(known), None, options, known)

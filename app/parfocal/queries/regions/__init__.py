@@ -1,0 +1,1 @@
+"""Searches by a region or a picture, which compare patches and not whole slides."""

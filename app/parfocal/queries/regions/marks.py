@@ -1,0 +1,117 @@
+"""Marked regions, whose tissue is tiled with patches for region search to look at."""
+
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass, field
+from itertools import groupby
+from threading import Lock
+from weakref import WeakKeyDictionary
+
+import numpy as np
+from sqlalchemy import ColumnElement, delete, select
+from sqlalchemy.orm import Session
+
+from parfocal.archive.handle import Archive
+from parfocal.db.changes import changed_since, record_changes
+from parfocal.db.database import BATCH_ROWS, state_of
+from parfocal.db.tables.features import BagRow
+from parfocal.db.tables.jobs import Job
+from parfocal.db.tables.marks import MarkedBag
+from parfocal.db.tables.slides import Slide
+from parfocal.errors import Conflict, InvalidInput, TooLarge
+from parfocal.index.descriptors import LABEL_COLUMNS, labels_of
+from parfocal.index.snapshots import Lineage, View
+from parfocal.jobs.queue import Priority, enqueue
+from parfocal.queries.requests import Region
+from parfocal.search.entries import Descriptor, Entry
+from parfocal.search.index import Index
+from parfocal.settings import Settings
+from parfocal.viewing.readers import SlideSource
+
+INDEX_REGION_JOB = "index_region"
+MOST_SIDE_MM = 5
+"""A square of it holds 2,000 patches at 20x."""
+
+
+def mark_region(session: Session, settings: Settings, slide: Slide, region: Region) -> Job:
+    SlideSource.of(session, settings, slide)
+    if slide.status != "ready" or slide.mpp is None:
+        raise Conflict("slide_not_ready", "Regions can be added once the slide is ready. Wait for its job to finish.")
+    if region.x + region.width > (slide.width or 0) or region.y + region.height > (slide.height or 0):
+        raise InvalidInput("invalid_region", f"The region must lie inside {slide.width} by {slide.height} pixels.")
+    if max(region.width, region.height) * slide.mpp > MOST_SIDE_MM * 1000:
+        raise TooLarge("too_large", f"A region to index may be at most {MOST_SIDE_MM} mm a side. Add it in parts.")
+    return enqueue(session, INDEX_REGION_JOB, {"region": region.model_dump()}, slide_key=slide.key)
+
+
+def unmark(session: Session, slide: Slide) -> None:
+    session.execute(delete(MarkedBag).where(MarkedBag.slide_key == slide.key))
+    record_changes(session, [slide.key])
+
+
+def is_current(recipe_key: str | None) -> ColumnElement[bool]:
+    """For a marked bag joined to its slide: its features describe the slide as it now is."""
+    unchanged = (MarkedBag.fingerprint == Slide.fingerprint) & (MarkedBag.mpp == Slide.mpp)
+    is_searchable = select(BagRow.slide_key).where(BagRow.slide_key == Slide.key).correlate(Slide).exists()
+    return unchanged & (MarkedBag.recipe_key == recipe_key) & is_searchable
+
+
+def refresh_marks(archive: Archive) -> None:
+    """Marked patches follow a change of recipe or of scale. A refresh that failed waits for a person to retry it."""
+    with archive.read() as session:
+        pending = select(Job.key).where(
+            Job.slide_key == Slide.key,
+            Job.kind == INDEX_REGION_JOB,
+            Job.subject.is_not(None),
+            Job.status.in_(("queued", "running", "failed")),
+        )
+        outdated = select(Slide.key).join(MarkedBag).where(~is_current(state_of(session).recipe_key))
+        due = outdated.where(Slide.status == "ready", ~pending.exists())
+        keys = session.scalars(due.distinct().limit(BATCH_ROWS)).all()
+    for key in keys:
+        with archive.write() as session:
+            enqueue(session, INDEX_REGION_JOB, priority=Priority.BACKLOG, subject=f"marks:{key}", slide_key=key)
+
+
+@dataclass
+class _Followed:
+    lock: Lock = field(default_factory=Lock)
+    lineage: Lineage | None = None
+    counter: int = 0
+    index: Index = field(default_factory=lambda: Index.build([], {}))
+
+
+_followed: WeakKeyDictionary[Archive, _Followed] = WeakKeyDictionary()
+
+
+def marked_index(archive: Archive, session: Session, view: View) -> Index:
+    """The marked patches alone, at least as new as `view`."""
+    held = _followed.get(archive) or _followed.setdefault(archive, _Followed())
+    with held.lock:
+        if held.lineage != view.lineage:
+            held.index = Index.build(_entries(session, view, None), {})
+            held.lineage, held.counter = view.lineage, view.counter
+        if held.counter < view.counter:
+            changed = changed_since(session, held.counter)
+            marked = changed.intersection(session.scalars(select(MarkedBag.slide_key).distinct()))
+            present = list(_entries(session, view, marked))
+            held.index = held.index.changed(present, changed - {entry.key for entry in present})
+            held.counter = view.counter
+        return held.index
+
+
+def _entries(session: Session, view: View, slide_keys: Collection[int] | None) -> Iterator[Entry]:
+    hashers = view.generation.hashers
+    query = (
+        select(Slide.key, Slide.fingerprint, *LABEL_COLUMNS, MarkedBag)
+        .join(MarkedBag)
+        .where(is_current(view.generation.recipe_key), MarkedBag.magnification.in_(hashers))
+        .order_by(Slide.key)
+    )
+    if slide_keys is not None:
+        query = query.where(Slide.key.in_(slide_keys))
+    for key, found in groupby(session.execute(query.execution_options(yield_per=64)), lambda row: row.key):
+        rows, codes = list(found), {}
+        for *_, bag in rows:
+            features = np.frombuffer(bag.features, "<f2").reshape(bag.count, -1).astype(np.float32)
+            codes[bag.magnification] = hashers[bag.magnification].encode(features)
+        yield Entry(key, rows[0].fingerprint, labels_of(rows[0]), Descriptor({}, codes))

@@ -1,0 +1,85 @@
+"""Listing, activating and deleting trained classifiers."""
+
+from datetime import datetime
+from typing import Self
+
+from pydantic import BaseModel, Field
+from sqlalchemy import select, true
+from sqlalchemy.orm import Session
+
+from parfocal.archive.handle import Archive
+from parfocal.db.database import state_of
+from parfocal.db.paging import Page, Paging, newest_first
+from parfocal.db.tables.training import ClassifierRow
+from parfocal.errors import Conflict, NotFound
+from parfocal.jobs.views import JobView
+from parfocal.metadata.fields import tidy
+from parfocal.training.predictions import request_predictions
+from parfocal.training.reports import Details, Summary, classifier_report
+from parfocal_models.training.settings import ClassifierSettings
+
+
+class ClassifierView(Summary):
+    id: str
+    created_at: datetime
+    settings: ClassifierSettings
+    usable: bool = Field(description="It was trained on the archive's present recipe.")
+    active: bool
+
+    @classmethod
+    def of(cls, session: Session, row: ClassifierRow) -> Self:
+        usable = row.recipe_key == state_of(session).recipe_key
+        plain = {name: getattr(row, name) for name in ("id", "created_at", "settings")}
+        return cls(**plain, **row.summary, usable=usable, active=row.active and usable)
+
+
+class ClassifierInFull(ClassifierView, Details):
+    def as_html(self) -> str:
+        return classifier_report(self.settings, self, self)
+
+
+class Activated(BaseModel):
+    classifier: ClassifierView
+    job: JobView = Field(description="Predicts for the slides that are already indexed.")
+
+
+def list_classifiers(session: Session, paging: Paging) -> Page[ClassifierView]:
+    query = select(ClassifierRow)
+    return newest_first(session, query, ClassifierRow.key, paging, lambda row: ClassifierView.of(session, row))
+
+
+def get_classifier(session: Session, classifier_id: str) -> ClassifierInFull:
+    row = _row(session, classifier_id)
+    return ClassifierInFull(**dict(ClassifierView.of(session, row)), **row.details)
+
+
+def activate(archive: Archive, classifier_id: str) -> Activated:
+    with archive.write() as session:
+        row = _row(session, classifier_id)
+        if row.recipe_key != state_of(session).recipe_key:
+            raise Conflict(
+                "recipe_mismatch",
+                "This classifier was trained on the features of another recipe than the archive's. Train it again.",
+            )
+        row.active = True
+        session.flush()
+        job = request_predictions(session, true())
+        return Activated(classifier=ClassifierView.of(session, row), job=JobView.of(job))
+
+
+def deactivate(archive: Archive, classifier_id: str) -> ClassifierView:
+    with archive.write() as session:
+        row = _row(session, classifier_id)
+        row.active = False
+        return ClassifierView.of(session, row)
+
+
+def delete_classifier(archive: Archive, classifier_id: str) -> None:
+    with archive.write() as session:
+        session.delete(_row(session, classifier_id))
+
+
+def _row(session: Session, classifier_id: str) -> ClassifierRow:
+    if (row := session.scalar(select(ClassifierRow).where(ClassifierRow.id == tidy(classifier_id)))) is None:
+        raise NotFound("classifier_not_found", "No classifier has this id. `parfocal classifiers list` shows them.")
+    return row

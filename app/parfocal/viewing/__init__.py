@@ -1,0 +1,1 @@
+"""Pixels for the service, decoded outside its own process."""

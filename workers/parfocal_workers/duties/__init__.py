@@ -1,0 +1,1 @@
+"""What supervisors do at intervals. `registry.py` names them all, those of the service too."""

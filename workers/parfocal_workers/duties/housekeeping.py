@@ -1,0 +1,52 @@
+"""Keeps the tables of past work from growing for ever. The audit trail and tombstones are kept on purpose."""
+
+from datetime import timedelta
+
+from sqlalchemy import ColumnElement, delete, func, select
+from sqlalchemy.orm import InstrumentedAttribute, aliased
+
+from parfocal.archive.handle import Archive
+from parfocal.db.base import now
+from parfocal.db.batches import batched
+from parfocal.db.database import state_of
+from parfocal.db.tables.jobs import Job
+from parfocal.db.tables.state import Change
+from parfocal.deletion.leftovers import finish_interrupted_deletions
+
+JOB_DAYS = 30
+RECENT_CHANGES = 100_000
+
+
+def tidy_up(archive: Archive) -> None:
+    finish_interrupted_deletions(archive)
+    _prune_jobs(archive)
+    _prune_changes(archive)
+
+
+def _prune_jobs(archive: Archive) -> None:
+    """The latest of each kind stays, for each slide and for the archive: it explains the present state."""
+    later = aliased(Job)
+    successors = select(later.key).where(later.kind == Job.kind, later.key > Job.key)
+    old = Job.finished_at < now() - timedelta(days=JOB_DAYS)
+    _delete(archive, Job.key, old & successors.where(later.slide_key == Job.slide_key).exists())
+    superseded = successors.where(later.slide_key.is_(None), later.status == "succeeded").exists()
+    _delete(archive, Job.key, old & Job.slide_key.is_(None) & superseded)
+
+
+def _prune_changes(archive: Archive) -> None:
+    """A reader only asks which slides have changed, so an entry says nothing once a later one names its slide."""
+    with archive.read() as session:
+        recent_from = state_of(session).counter - RECENT_CHANGES
+    if recent_from > 0:
+        change = aliased(Change)
+        superseded = select(change.counter).except_(select(func.max(change.counter)).group_by(change.slide_key))
+        _delete(archive, Change.counter, (Change.counter < recent_from) & Change.counter.in_(superseded))
+
+
+def _delete(archive: Archive, key: InstrumentedAttribute[int], which: ColumnElement[bool]) -> None:
+    """Looks first and deletes in small batches, so that other writers hardly wait."""
+    with archive.read() as session:
+        keys = session.scalars(select(key).where(which)).all()
+    for batch in batched(keys):
+        with archive.write() as session:
+            session.execute(delete(key.class_).where(key.in_(batch)))

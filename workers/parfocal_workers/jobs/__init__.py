@@ -1,0 +1,1 @@
+"""What each kind of job does. `registry.py` names the handlers."""

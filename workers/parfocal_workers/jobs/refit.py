@@ -1,0 +1,122 @@
+"""Building a new generation beside the one in use, and swapping it in."""
+
+from collections import Counter
+from dataclasses import replace
+
+import numpy as np
+from sqlalchemy import delete, func, select
+
+from parfocal.archive.bags import stream_bags
+from parfocal.archive.handle import Archive
+from parfocal.archive.recipes import stored_recipe
+from parfocal.db.database import state_of
+from parfocal.db.tables.features import BagRow, DescriptorRow, GenerationRow
+from parfocal.index.descriptors import add_descriptors
+from parfocal.index.feature_lengths import misscaled_slides
+from parfocal.index.generations import Generation, active_generation, load_generation
+from parfocal.index.refits import census_of
+from parfocal.index.samples import members_of, sample_patches, slides_with_bags, study_of
+from parfocal.index.searchable import add_generation, covering, refit_if_doubled, request_refit
+from parfocal.jobs.leases import Lease
+from parfocal.jobs.queue import Priority
+from parfocal.search.entries import fit_scales
+from parfocal.search.evaluation.cross_validation import advise
+from parfocal.search.evaluation.progress import Report, between
+from parfocal_models.hashing import DEFAULT_METHOD, fit_hasher
+from parfocal_models.metric.summaries import fit_summarizer
+
+_QUICKLY_STUDIED = 1000
+"""Slides. A larger archive that has doubled gets new hashes at once, and is studied later, when nothing else waits."""
+
+
+def refit(archive: Archive, lease: Lease) -> None:
+    with archive.read() as session:
+        recipe_key, hurried = state_of(session).recipe_key, lease.job(session).priority == Priority.UPKEEP
+    if recipe_key is None or (generation_id := build_generation(archive, lease, recipe_key, hurried)) is None:
+        return
+    with lease.write() as session:
+        state_of(session).generation_id = generation_id
+        session.execute(delete(GenerationRow).where(GenerationRow.id != generation_id))
+        row = session.get_one(GenerationRow, generation_id)
+        method = load_generation(session, row).preferred_methods[0]
+        lease.succeed(session, {"generation": generation_id, "bags": row.bags_fitted, "default_method": method})
+        refit_if_doubled(session, row)
+
+
+def refit_if_misscaled(archive: Archive, lease: Lease) -> None:
+    """Queued by the upgrade of an archive whose fit may have used such features."""
+    misscaled = misscaled_slides(archive)
+    with lease.write() as session:
+        if misscaled:
+            request_refit(session)
+        lease.succeed(session, {"misscaled": len(misscaled)})
+
+
+def build_generation(archive: Archive, lease: Lease, recipe_key: str, hurried: bool = False) -> int | None:
+    """A generation that describes every slide and is ready to be swapped in, or None if there are no bags."""
+    with lease.write() as session:
+        # Whatever an interrupted refit left behind.
+        session.execute(delete(GenerationRow).where(GenerationRow.id != state_of(session).generation_id))
+    bags_fitted = _bag_counts(archive, recipe_key)
+    if not bags_fitted:
+        return None
+    thorough = not hurried or max(bags_fitted.values()) <= _QUICKLY_STUDIED
+    generation = _fit(archive, recipe_key, sorted(map(int, bags_fitted)), thorough, between(lease.report, 0, 0.7))
+    with lease.write() as session:
+        # From this commit on, slides that are stored get their descriptors for both generations.
+        row = add_generation(session, generation, bags_fitted)
+    _describe_all(archive, lease, row.id, recipe_key)
+    with lease.write() as session:
+        session.get_one(GenerationRow, row.id).bags_added = _bag_counts(archive, recipe_key) - bags_fitted
+    archive.live_index.prepare(row.id)
+    return row.id
+
+
+def _bag_counts(archive: Archive, recipe_key: str) -> Counter[str]:
+    counts = select(BagRow.magnification, func.count()).where(BagRow.recipe_key == recipe_key)
+    with archive.read() as session:
+        return Counter({str(each): count for each, count in session.execute(counts.group_by(BagRow.magnification))})
+
+
+def _fit(archive: Archive, recipe_key: str, magnifications: list[int], thorough: bool, report: Report) -> Generation:
+    with archive.read() as session:
+        method = archive.settings.hash_method or stored_recipe(session, recipe_key).hashing or DEFAULT_METHOD
+        census, row = census_of(session), active_generation(session)
+        before = load_generation(session, row) if row and row.recipe_key == recipe_key else Generation(recipe_key)
+    hashers, medians, summarizers = {}, {}, {}
+    for done, magnification in enumerate(magnifications):
+        report(0.15 * done / len(magnifications))
+        patches, medians[magnification] = sample_patches(archive, recipe_key, magnification)
+        hashers[magnification] = fit_hasher(patches, method)
+        if thorough:
+            summarizers[magnification] = fit_summarizer(patches)
+    generation = Generation(recipe_key, hashers, fit_scales(medians))
+    if not thorough:
+        kept = before.advice.model_copy(update={"far": {}})  # The scales that those were measured in have changed.
+        return replace(generation, metric=before.metric, teachers=before.teachers, advice=kept)
+
+    members = members_of(archive, recipe_key)
+    study = study_of(archive, generation, members, summarizers, between(report, 0.15, 0.35))
+    generation = replace(generation, advice=advise(study, between(report, 0.35, 1)), census=census)
+    if (fitted := study.fit(np.ones(len(study.members), bool))) is None:
+        return generation
+    fit, rows = fitted
+    return replace(generation, metric=fit.metric, teachers=frozenset(study.members[row].key for row in rows))
+
+
+def _describe_all(archive: Archive, lease: Lease, generation_id: int, recipe_key: str) -> None:
+    keys, done = sorted(slides_with_bags(archive, recipe_key)), 0
+    for batch in stream_bags(archive.database, recipe_key, keys):
+        with lease.write() as session:
+            generation = covering(session, session.get_one(GenerationRow, generation_id), batch)
+        descriptors = generation.describe_all(batch)
+        # A slide stored meanwhile already has a newer descriptor, and a deleted one has no bags.
+        described = select(DescriptorRow.slide_key).where(
+            DescriptorRow.generation_id == generation_id, DescriptorRow.slide_key.in_(batch)
+        )
+        present = select(BagRow.slide_key).where(BagRow.recipe_key == recipe_key, BagRow.slide_key.in_(batch))
+        with lease.write() as session:
+            wanted = session.scalars(present.except_(described))
+            add_descriptors(session, generation_id, {key: descriptors[key] for key in wanted})
+        done += len(batch)
+        lease.report(0.7 + 0.25 * done / len(keys))

@@ -1,0 +1,153 @@
+"""Embedding regions: as queries on the interactive lane, and as additions to the region index."""
+
+import math
+import time
+from collections.abc import Iterable
+from functools import cache
+from pathlib import Path
+from threading import Thread
+
+import numpy as np
+from numpy.typing import NDArray
+from sqlalchemy import delete, select
+from sqlalchemy.orm import Session
+
+from parfocal.archive.bags import Bag, Bags, features_of
+from parfocal.archive.handle import Archive
+from parfocal.archive.packing import by_magnification, pack, unpack
+from parfocal.archive.recipes import recipe_for_indexing, stored_recipe
+from parfocal.db.base import Json
+from parfocal.db.changes import record_changes
+from parfocal.db.database import state_of
+from parfocal.db.tables.marks import MarkedBag
+from parfocal.db.tables.slides import Slide
+from parfocal.errors import Unavailable
+from parfocal.jobs.leases import Lease
+from parfocal.queries.regions.marks import is_current
+from parfocal.slides import reader
+from parfocal.slides.plan import Plan, patch_sizes
+from parfocal.slides.pool import SlidePool
+from parfocal.slides.pyramid import CorruptTile
+from parfocal.slides.regions import plan_region
+from parfocal.viewing.readers import SlideSource
+from parfocal_models.encoders import load_encoders
+from parfocal_models.recipes import Recipe
+from parfocal_workers.pipeline import Stopwatch, embed_plan
+from parfocal_workers.right_of_way import right_of_way
+from parfocal_workers.watchdog import watchdog
+
+_EVERY_PATCH = 64 * 64
+_HOLD_SECONDS = 120
+
+
+def embed_query(archive: Archive, lease: Lease) -> None:
+    """The patches come with the question, or else are read from the region that it names."""
+    with archive.read() as session:
+        recipe = stored_recipe(session, lease.payload["recipe_key"])
+    encoders = load_encoders(recipe)
+    with right_of_way(archive.settings):
+        if lease.attachment:
+            pixels = by_magnification(unpack(lease.attachment)["pixels"])
+            bags = {each: Bag(encoders[each].embed(patches)) for each, patches in pixels.items()}
+        else:
+            bags = _embed_region(lease.payload, recipe, archive.settings.interactive_seconds)
+        positions = {each: bag.positions for each, bag in bags.items() if bag.positions is not None}
+        with lease.write() as session:
+            lease.succeed(session, attachment=pack({"features": features_of(bags), "positions": positions}))
+
+
+def _embed_region(question: Json, recipe: Recipe, most_seconds: float) -> Bags:
+    source = {**question["source"], "path": Path(question["source"]["path"])}
+    with watchdog(most_seconds) as still_alive, _slides().open(**source) as slide:
+        plan = _planned(slide, question["region"], question["magnifications"], recipe)
+        if not (bags := embed_plan(slide, plan, recipe, lambda _: None, Stopwatch(), still_alive)):
+            raise CorruptTile
+    return bags
+
+
+@cache
+def _slides() -> SlidePool:
+    """Regions come in runs on one slide. Slides are let go often, or a deleted upload would stay on the disk."""
+    pool = SlidePool(capacity=4)
+
+    def let_go() -> None:
+        while True:
+            time.sleep(_HOLD_SECONDS)
+            pool.close()
+
+    Thread(target=let_go, name="open-slides", daemon=True).start()
+    return pool
+
+
+def index_region(archive: Archive, lease: Lease) -> None:
+    """Adds the payload's region, if it has one, and embeds again any marked patches that are out of date."""
+    recipe = recipe_for_indexing(archive)
+    load_encoders(recipe)
+    with archive.read() as session:
+        slide = session.get_one(Slide, lease.slide_key)
+        source = SlideSource.of(session, archive.settings, slide)
+        # What was marked on a file that has since been replaced means nothing on the new one.
+        outdated = select(MarkedBag).join(Slide).where(Slide.key == slide.key, ~is_current(recipe.key))
+        earlier = session.scalars(outdated.where(MarkedBag.fingerprint == slide.fingerprint)).all()
+    with (
+        watchdog(archive.settings.stall_seconds) as still_alive,
+        reader.open_slide(**source._asdict()) as opened,
+    ):
+        plan = _resized(opened, {bag.magnification: _rows(bag.positions) for bag in earlier}, recipe)
+        if region := lease.payload.get("region"):
+            for each, rows in _planned(opened, region, recipe.encoders, recipe, most=_EVERY_PATCH).items():
+                plan[each] = np.concatenate([plan.get(each, rows[:0]), rows])
+        bags = embed_plan(opened, plan, recipe, lease.report, Stopwatch(), still_alive)
+    with lease.write() as session:
+        now = session.get_one(Slide, slide.key)
+        if (now.fingerprint, now.mpp, state_of(session).recipe_key) != (slide.fingerprint, opened.mpp, recipe.key):
+            raise Unavailable("slide_changed", "The slide or the recipe changed meanwhile. Retry once it is ready.")
+        lease.succeed(session, {"patches": _store(session, now, recipe.key, bags)})
+
+
+def _planned(slide: reader.Slide, region: Json, magnifications: Iterable[int], recipe: Recipe, **options: int) -> Plan:
+    box = region["x"], region["y"], region["width"], region["height"]
+    return plan_region(slide, *box, magnifications, recipe.sampling.patch_px, **options)
+
+
+def _rows(positions: bytes) -> NDArray[np.int32]:
+    return np.frombuffer(positions, "<i4").reshape(-1, 3)
+
+
+def _resized(slide: reader.Slide, plan: Plan, recipe: Recipe) -> Plan:
+    """Patches with the same centres, at the size that this recipe and scale give them."""
+    resized = {}
+    for each, size in patch_sizes(slide, list(recipe.encoders), recipe.sampling.patch_px).items():
+        room = slide.width - size, slide.height - math.ceil(size * slide.aspect)
+        if each in plan and min(room) >= 0:
+            corners = (plan[each][:, :2] + (plan[each][:, 2:] - size) // 2).clip(0, room)
+            resized[each] = np.column_stack([corners, np.full(len(corners), size)]).astype(np.int32)
+    return resized
+
+
+def _store(session: Session, slide: Slide, recipe_key: str, bags: Bags) -> dict[int, int]:
+    """Appends the patches that are not already indexed, and counts them."""
+    current = select(MarkedBag.magnification).join(Slide).where(Slide.key == slide.key, is_current(recipe_key))
+    kept = session.scalars(current).all()
+    session.execute(delete(MarkedBag).where(MarkedBag.slide_key == slide.key, MarkedBag.magnification.not_in(kept)))
+    added = {}
+    for each, bag in bags.items():
+        assert bag.positions is not None
+        row = session.get(MarkedBag, (slide.key, each))
+        known = set(_cells(_rows(row.positions if row else b"")))
+        new = [place for place, cell in enumerate(_cells(bag.positions)) if cell not in known]
+        if row is None:
+            row = MarkedBag(slide_key=slide.key, magnification=each, count=0, positions=b"", features=b"")
+            row.recipe_key, row.fingerprint, row.mpp = recipe_key, slide.fingerprint or "", slide.mpp or 0
+            session.add(row)
+        row.count += len(new)
+        row.positions += bag.positions[new].astype("<i4").tobytes()
+        row.features += bag.features[new].astype("<f2").tobytes()
+        added[each] = len(new)
+    record_changes(session, [slide.key])
+    return added
+
+
+def _cells(positions: NDArray[np.int32]) -> list[tuple[int, int]]:
+    """Patches less than half their side apart count as one, so that marking a region twice adds nothing."""
+    return [(2 * x // size, 2 * y // size) for x, y, size in positions.tolist()]

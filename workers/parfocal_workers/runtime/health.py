@@ -1,0 +1,76 @@
+"""A worker that cannot do a kind of job takes no more of them, and checks now and then whether it can again."""
+
+import logging
+import math
+import os
+import time
+from weakref import WeakKeyDictionary
+
+from sqlalchemy.orm import Session
+
+from parfocal.archive.handle import Archive
+from parfocal.db.tables.jobs import Lane, Worker
+from parfocal.errors import ParfocalError
+from parfocal.jobs.faults import DEVICE_FAILED
+from parfocal.jobs.leases import worker_name
+from parfocal.jobs.workers import record_check, register, seconds_to_next_check
+from parfocal.settings import Settings
+from parfocal_workers.runtime.process import NAME_VARIABLE, RestartNeeded
+from parfocal_workers.runtime.self_checks import device_in_use, fault_of_host
+
+log = logging.getLogger(__name__)
+
+
+class Health:
+    """It goes on from the worker's row, so a process first checks whatever its predecessor could not do."""
+
+    def __init__(self, archive: Archive, lane: Lane) -> None:
+        self._name, self._lane = os.environ.get(NAME_VARIABLE) or f"{worker_name()}/{lane}", lane
+        with archive.read() as session:
+            worker = session.get(Worker, self._name)
+        self.refused_kinds = set(worker.refused_kinds if worker else ())
+        self.has_passed_a_check = False
+        self._check_at = 0.0 if worker and (worker.refused_kinds or worker.fault_code) else math.inf
+        self._device: str | None = None
+        self._device_failed = False
+
+    def refuse(self, session: Session, settings: Settings, kind: str, fault: ParfocalError) -> None:
+        self.refused_kinds.add(kind)
+        self._record(session, settings, fault)
+
+    def check_if_due(self, archive: Archive) -> None:
+        if time.monotonic() < self._check_at:
+            return
+        if self._device_failed:
+            raise RestartNeeded
+        faults = {kind: fault for kind in sorted(self.refused_kinds) if (fault := fault_of_host(archive, kind))}
+        self.refused_kinds = set(faults)
+        self.has_passed_a_check |= not faults
+        with archive.write() as session:
+            self._record(session, archive.settings, next(iter(faults.values()), None))
+
+    def record_device(self, archive: Archive) -> None:
+        if (device := device_in_use()) != self._device:
+            with archive.write() as session:
+                register(session, self._name, self._lane).device = self._device = device
+
+    def _record(self, session: Session, settings: Settings, fault: ParfocalError | None) -> None:
+        worker = register(session, self._name, self._lane)
+        if fault and fault.code != worker.fault_code:
+            log.error("This worker has stopped taking jobs (%s). `parfocal doctor` says why", fault.code)
+        elif worker.fault_code and not fault:
+            log.warning("This worker takes jobs again")
+        worker.refused_kinds = sorted(self.refused_kinds)
+        record_check(worker, fault, worker.failed_checks + 1 if fault else 0)
+        self._check_at = time.monotonic() + (seconds_to_next_check(worker, settings) if fault else math.inf)
+        self._device_failed |= fault is not None and fault.code == DEVICE_FAILED
+
+
+_healths: WeakKeyDictionary[Archive, dict[Lane, Health]] = WeakKeyDictionary()
+
+
+def health_of(archive: Archive, lane: Lane) -> Health:
+    by_lane = _healths.setdefault(archive, {})
+    if lane not in by_lane:
+        by_lane[lane] = Health(archive, lane)
+    return by_lane[lane]

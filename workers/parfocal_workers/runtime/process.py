@@ -1,0 +1,56 @@
+"""What the processes started by `parfocal.jobs.launch` share."""
+
+import logging
+import os
+import sys
+import time
+from collections.abc import Callable
+from threading import Thread
+from typing import cast
+
+from parfocal.db.tables.jobs import Lane
+from parfocal.gc_tuning import collect_seldom
+from parfocal.jobs.faults import explain
+from parfocal.logs import configure_logging, log_uncaught_errors
+
+NAME_VARIABLE = "PARFOCAL_WORKER_NAME"
+"""How a supervisor tells a worker which row is its own."""
+RESTART_STATUS = 75
+
+_BULK_NICENESS = 10
+_OUTAGE_REPORT_SECONDS = 30
+_next_outage_report = 0.0
+
+log = logging.getLogger(__name__)
+
+
+class RestartNeeded(BaseException):
+    """After a fault of the GPU, only a new process can use it again."""
+
+
+def begin_process(on_orphaned: Callable[[], object]) -> list[Lane]:
+    def watch_parent() -> None:
+        os.read(0, 1)  # Standard input is a pipe from the parent, which closes however the parent ends.
+        on_orphaned()
+
+    Thread(target=watch_parent, daemon=True).start()
+    collect_seldom()
+    configure_logging(int(sys.argv[1]))
+    log_uncaught_errors()
+    return cast(list[Lane], sys.argv[2:])
+
+
+def begin_worker() -> Lane:
+    [lane] = begin_process(on_orphaned=lambda: os._exit(0))
+    if lane == "bulk":
+        os.nice(_BULK_NICENESS)  # Searches and the viewer go first on a busy machine.
+    return lane
+
+
+def report_outage(error: Exception) -> None:
+    """Everything retries each second during an outage, so this speaks only now and then."""
+    global _next_outage_report
+    if time.monotonic() >= _next_outage_report:
+        _next_outage_report = time.monotonic() + _OUTAGE_REPORT_SECONDS
+        cause = "The database's disk is full" if explain(error).code == "disk_full" else "The database is unavailable"
+        log.error("%s. Jobs wait, and go on by themselves once that is mended", cause)

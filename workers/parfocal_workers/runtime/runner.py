@@ -1,0 +1,114 @@
+"""Running one job, the same way under Celery and embedded."""
+
+import logging
+import os
+import pkgutil
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from threading import Event, Thread
+
+from parfocal import logs
+from parfocal.archive.handle import Archive
+from parfocal.archive.status import follow_job
+from parfocal.db.tables.jobs import Lane
+from parfocal.jobs.dispatch import wake_after_commit
+from parfocal.jobs.faults import DATABASE_AWAY, Blame, blame_for, explain
+from parfocal.jobs.leases import Lease, LeaseLost, claim, has_due_job, release, retry_or_fail
+from parfocal.jobs.queue import finish
+from parfocal_workers.registry import HANDLERS
+from parfocal_workers.runtime.health import Health, health_of
+from parfocal_workers.runtime.process import RESTART_STATUS, RestartNeeded, report_outage
+from parfocal_workers.runtime.self_checks import fault_of_host
+
+_PASSING_ON_SECONDS = 0.05
+
+log = logging.getLogger(__name__)
+
+
+def run_due_jobs(archive: Archive, lane: Lane) -> None:
+    try:
+        while run_next(archive, lane):
+            pass
+        _pass_on_refused_questions(archive, lane)
+    except DATABASE_AWAY as error:  # The worker keeps its loaded encoder, and the sweeper wakes it again.
+        report_outage(error)
+    except RestartNeeded:
+        os._exit(RESTART_STATUS)
+
+
+def run_next(archive: Archive, lane: Lane) -> bool:
+    """Run the lane's most urgent job, and say whether there was one."""
+    health = health_of(archive, lane)
+    health.check_if_due(archive)
+    lease = claim(archive.database, lane, archive.settings.lease_seconds, health.refused_kinds)
+    if lease is None:
+        return False
+    started = time.perf_counter()
+    with _in_job(lease):
+        try:
+            if not archive.settings.embedded and has_due_job(archive.database, lane):
+                archive.dispatcher.wake(lane)  # A message reaches one worker, which passes it on to the next.
+            pkgutil.resolve_name(HANDLERS[lease.kind])(archive, lease)
+            if not lease.succeeded:
+                with lease.write() as session:
+                    lease.succeed(session)
+            fields = {"kind": lease.kind, "took_ms": round(1000 * (time.perf_counter() - started))}
+            log.info("Job succeeded", extra={"fields": fields})
+        except Exception as error:
+            _record_failure(archive, lease, health, error)
+    health.record_device(archive)
+    return True
+
+
+def _record_failure(archive: Archive, lease: Lease, health: Health, error: Exception) -> None:
+    fault = explain(error, in_log_as=f"job {lease.job_id}")
+    unexpected, fields = fault.code == "internal_error", {"kind": lease.kind, "code": fault.code}
+    log.log(
+        logging.ERROR if unexpected else logging.WARNING, "Job failed", exc_info=unexpected, extra={"fields": fields}
+    )
+    blame = blame_for(fault)
+    own_fault = fault_of_host(archive, lease.kind) if blame is Blame.HOST else None
+    with lease.write() as session:
+        job = lease.job(session)
+        if own_fault:
+            health.refuse(session, archive.settings, job.kind, own_fault)
+        # A job that brings down a worker each time it has recovered must not go round for ever.
+        if own_fault and not (health.has_passed_a_check and job.error_code == own_fault.code):
+            release(job)
+            job.error_code, job.error_message = own_fault.code, own_fault.message
+            wake_after_commit(session, job.lane)
+        elif blame in (Blame.HOST, Blame.PASSING):
+            retry_or_fail(session, job, fault, archive.settings)
+        else:
+            finish(session, job, "failed", fault)
+        follow_job(session, job)
+
+
+def _pass_on_refused_questions(archive: Archive, lane: Lane) -> None:
+    """A message reaches one worker. Someone waits for a question, which must not stop at one that cannot answer."""
+    if lane == "interactive" and health_of(archive, lane).refused_kinds and has_due_job(archive.database, lane):
+        time.sleep(_PASSING_ON_SECONDS)
+        archive.dispatcher.wake(lane)
+
+
+@contextmanager
+def _in_job(lease: Lease) -> Iterator[None]:
+    """Keeps the lease alive and names the job in the log. Losing the lease ends the block."""
+    done, named = Event(), logs.job_id.set(lease.job_id)
+
+    def beat() -> None:
+        while not done.wait(min(1.0, lease.seconds / 4)):
+            with suppress(*DATABASE_AWAY):  # The lease outlasts a brief outage.
+                lease.heartbeat()
+
+    thread = Thread(target=beat, name="heartbeat", daemon=True)
+    thread.start()
+    try:
+        yield
+    except LeaseLost:
+        log.info("Job given up: it was cancelled, deleted or handed to another worker")
+    finally:
+        done.set()
+        thread.join()
+        logs.job_id.reset(named)
