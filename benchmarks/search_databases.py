@@ -18,7 +18,9 @@ from parfocal.archive.recipes import adopt_recipe
 from parfocal.db.base import Base
 from parfocal.db.database import state_of
 from parfocal.db.tables.slides import Slide
-from parfocal.index.searchable import request_refit, store_bags
+from parfocal.index.live_index import live_index
+from parfocal.index.refits import request_refit
+from parfocal.index.searchable import make_searchable
 from parfocal.jobs.queue import Priority
 from parfocal.settings import Settings
 from parfocal_models.recipes import imported_recipe
@@ -70,7 +72,7 @@ def add_slides(archive: Archive, batch: list[tuple[int, dict[str, str], dict[int
         session.add_all(slides)
         set_metadata(session, [(slide, labels) for slide, (_, labels, _) in zip(slides, batch, strict=True)], "edit")
         bags = [{each: placed(features) for each, features in stored.items()} for _, _, stored in batch]
-        store_bags(session, _RECIPE.key, list(zip(slides, bags, strict=True)))
+        make_searchable(session, _RECIPE.key, list(zip(slides, bags, strict=True)))
     return [slide.id for slide in slides]
 
 
@@ -125,7 +127,7 @@ def _copy(home: Path, other_home: Path, server: KeptPostgres) -> None:
 def _up_to_date(settings: Settings) -> Archive:
     archive = Archive(settings)
     _add_missing_columns(archive.database.engine)
-    with archive.live_index.reading():
+    with live_index(archive).reading():
         return archive
 
 

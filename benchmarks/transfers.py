@@ -25,7 +25,8 @@ from pydicom.uid import ExplicitVRLittleEndian
 from benchmarks.report import arguments, cached, table, verdict
 from parfocal.archive.handle import Archive
 from parfocal.db.events import emit
-from parfocal.hospital.pacs.connections import FetchRequest, PacsRequest, request_fetch, save_pacs
+from parfocal.hospital.pacs.connections import PacsRequest, save_pacs
+from parfocal.hospital.pacs.fetches import FetchRequest, request_fetch
 from parfocal.jobs.queue import get_job
 from parfocal.settings import Settings
 from tests.hospital.peers import Orthanc, http_server

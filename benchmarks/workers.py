@@ -18,7 +18,7 @@ from benchmarks.report import arguments, cached, table, verdict
 from parfocal.archive.handle import Archive
 from parfocal.db.base import now
 from parfocal.db.tables.jobs import Job
-from parfocal.index.searchable import request_refit
+from parfocal.index.refits import request_refit
 from parfocal.settings import Settings
 from parfocal.slides.synthetic import write_synthetic_slide
 from parfocal_models.encoders import load_encoders

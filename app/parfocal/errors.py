@@ -1,7 +1,6 @@
 """Every failure a user can meet: a stable code, and a message that names the cause and the remedy."""
 
-from collections.abc import Mapping
-from typing import Any, ClassVar
+from typing import ClassVar
 
 
 class ParfocalError(Exception):
@@ -54,10 +53,3 @@ class Unavailable(ParfocalError):
 
 class DiskFull(Unavailable):
     http_status = 507
-
-
-def in_plain_words(fault: Mapping[str, Any]) -> str:
-    """One of a pydantic error's faults, without the wording that only a Python programmer would follow."""
-    if fault["type"] in ("model_type", "model_attributes_type", "dict_type"):
-        return "Input should be an object"
-    return str(fault["msg"]).removeprefix("Value error, ")

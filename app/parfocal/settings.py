@@ -15,7 +15,8 @@ from pydantic import (
 )
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
-from parfocal.errors import InvalidInput, in_plain_words
+from parfocal.errors import InvalidInput
+from parfocal.validation import in_plain_words
 from parfocal_models.choices import HashMethod
 
 GIB = 1024**3

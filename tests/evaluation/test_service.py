@@ -9,8 +9,7 @@ from typer.testing import CliRunner
 
 from parfocal.cli.main import app
 from parfocal.db.tables.jobs import Job
-from parfocal.index.refits import refit_if_drifted
-from parfocal.index.searchable import postpone_refit, request_refit
+from parfocal.index.refits import postpone_refit, refit_if_drifted, request_refit
 from parfocal.jobs.queue import UNFINISHED, cancel
 from parfocal_workers.jobs import refit
 from tests.support.archives import add_bags, client_for, run_jobs

@@ -20,8 +20,8 @@ from tusclient.client import TusClient
 from parfocal.access.keys import create_key
 from parfocal.db.base import now
 from parfocal.db.tables.hospital import Upload
-from parfocal.hospital.upkeep import prune
 from parfocal.ingest import resumable_uploads as uploads
+from parfocal_workers.duties.housekeeping import prune
 from tests.support.archives import client_for
 from tests.support.browser import browser_page, serving
 from tests.support.servers import wait_until

@@ -9,8 +9,8 @@ from parfocal.db.base import now
 from parfocal.db.events import emit
 from parfocal.db.tables.hospital import Delivery
 from parfocal.db.tables.state import Event
-from parfocal.hospital.upkeep import prune
 from parfocal.hospital.webhooks.deliveries import deliver
+from parfocal_workers.duties.housekeeping import prune
 from tests.hospital.peers import Receiver, http_server
 from tests.support.archives import add_bags, client_for, features_near, run_jobs
 

@@ -14,10 +14,10 @@ from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, ru
 from sqlalchemy import select
 
 from parfocal.db.tables.slides import Slide
-from parfocal.index.descriptors import labels_of
 from parfocal.ingest.folders.scanning import ShareAway
 from parfocal.metadata.patients import regroup
 from parfocal.metadata.refreshing import refresh_metadata
+from parfocal.metadata.search_labels import labels_of
 from tests.bulk.shares import slide_bytes
 from tests.patients.laboratory import Laboratory, embed_each_content_once
 

@@ -10,7 +10,7 @@ import pytest
 
 from parfocal.deletion.deleting import delete_slide
 from parfocal.index import snapshots
-from parfocal.index.live_index import LiveIndex
+from parfocal.index.live_index import LiveIndex, live_index
 from parfocal.queries.requests import SearchRequest
 from parfocal.queries.search import search
 from parfocal.search import snapshot
@@ -22,7 +22,7 @@ from tests.support.servers import wait_until
 @pytest.fixture(autouse=True)
 def as_in_a_larger_archive(monkeypatch):
     """The first few slides each bring a new hash, and so a new snapshot in place of a change."""
-    monkeypatch.setattr("parfocal.index.searchable._FEW", 0)
+    monkeypatch.setattr("parfocal.index.first_fit._FEW", 0)
 
 
 def add(archive, name, centre=1, **metadata):
@@ -34,7 +34,7 @@ def names_near(archive, slide_id, method="single"):
 
 
 def restart(archive):
-    archive.live_index = LiveIndex(archive.database, archive.settings.snapshots)
+    archive.cache[LiveIndex] = LiveIndex(archive.database, archive.settings.snapshots)
 
 
 def snapshot_file(archive):
@@ -43,7 +43,7 @@ def snapshot_file(archive):
 
 
 def stamps(archive):
-    with archive.live_index.reading() as (_, view):
+    with live_index(archive).reading() as (_, view):
         return view.index.stamp["counter"], view.counter
 
 
@@ -94,7 +94,7 @@ def test_a_snapshot_from_another_history_is_not_trusted(open_archive, tmp_path, 
 
 def test_search_works_where_no_snapshot_can_be_written(archive, query, tmp_path):
     (tmp_path / "a file").touch()
-    archive.live_index = LiveIndex(archive.database, tmp_path / "a file")
+    archive.cache[LiveIndex] = LiveIndex(archive.database, tmp_path / "a file")
     assert names_near(archive, query) == {"first"}
 
 
@@ -119,9 +119,9 @@ def test_processes_share_a_compacted_snapshot(archive, query, open_archive, data
     assert names_near(other, query) == {"first"}
     add(archive, "second")
     monkeypatch.setattr(Index, "wants_compaction", True)
-    archive.live_index.tidy()
+    live_index(archive).tidy()
     written = snapshot_file(archive).stat().st_ino
-    other.live_index.tidy()
+    live_index(other).tidy()
     assert snapshot_file(archive).stat().st_ino == written
     assert len({*stamps(archive), *stamps(other)}) == 1
     assert names_near(other, query) == {"first", "second"}
@@ -193,7 +193,7 @@ def test_sixteen_clients_never_see_a_deleted_slide(archive, query, monkeypatch):
             for name in "abcdef":
                 slide_id = add(archive, name, diagnosis="KIRC")
                 assert name in names_near(archive, query)
-                archive.live_index.tidy()
+                live_index(archive).tidy()
                 delete_slide(archive, slide_id)
                 deleted.add(name)
         finally:

@@ -18,13 +18,13 @@ from parfocal.hospital.webhooks import deliveries
 from parfocal.index import feature_lengths
 from parfocal.ingest.features import files
 from parfocal.ingest.folders.watching import WatchSettings
-from parfocal.metadata.fields import MAX_TEXT
 from parfocal.metadata.sheets.cells import MAX_WORKBOOK_CELLS
 from parfocal.queries.regions.marks import MOST_SIDE_MM
 from parfocal.queries.requests import MAX_EXAMPLES, SearchOptions
 from parfocal.search.evaluation.results import EvaluationRequest
 from parfocal.settings import GIB, MAX_K, MAX_PAGE, Settings
 from parfocal.slides import deepzoom, formats, zips
+from parfocal.text import MAX_TEXT
 from parfocal_models import recipes
 from parfocal_models.hashing import DEFAULT_METHOD
 from parfocal_models.training.settings import ClassifierSettings, EncoderSettings, TissueSettings

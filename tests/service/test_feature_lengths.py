@@ -7,7 +7,7 @@ from sqlalchemy import select
 from parfocal.db.tables.jobs import Job
 from parfocal.db.tables.slides import Slide
 from parfocal.index.generations import active_generation, load_generation
-from parfocal.index.searchable import request_refit
+from parfocal.index.refits import request_refit
 from parfocal.ingest.features import importing
 from parfocal.ingest.features.importing import find_feature_files, import_features
 from parfocal.jobs.queue import enqueue

@@ -7,7 +7,7 @@ from parfocal.archive.bags import features_of, load_bags
 from parfocal.index import samples
 from parfocal.index.descriptors import entries
 from parfocal.index.generations import active_generation, load_generation
-from parfocal.index.searchable import request_refit
+from parfocal.index.refits import request_refit
 from parfocal_workers.jobs import refit
 from tests.support.archives import add_bags, client_for, features_near, run_jobs
 

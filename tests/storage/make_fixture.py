@@ -7,7 +7,7 @@ import tempfile
 from pathlib import Path
 
 from parfocal.archive.handle import Archive
-from parfocal.index.searchable import request_refit
+from parfocal.index.refits import request_refit
 from parfocal.jobs.queue import Priority
 from parfocal.operations.backup import back_up
 from parfocal.settings import Settings

@@ -10,7 +10,7 @@ from parfocal.archive.recipes import adopt_recipe
 from parfocal.archive.status import mark_ready
 from parfocal.db.base import new_id
 from parfocal.db.tables.slides import Slide
-from parfocal.index.searchable import store_bags
+from parfocal.index.searchable import make_searchable
 from parfocal.metadata.refreshing import refresh_metadata
 from parfocal.metadata.statements import add_statements
 from parfocal_models.recipes import imported_recipe
@@ -44,7 +44,7 @@ def add_bags(archive, name, features, **metadata):
         session.add(slide)
         set_metadata(session, [(slide, metadata)], "edit")
         bags = {magnification: Bag(np.asarray(bag, np.float16)) for magnification, bag in features.items()}
-        store_bags(session, recipe.key, [(slide, bags)])
+        make_searchable(session, recipe.key, [(slide, bags)])
         mark_ready(session, slide)
     return slide.id
 

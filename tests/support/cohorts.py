@@ -9,7 +9,7 @@ from parfocal.archive.recipes import adopt_recipe
 from parfocal.archive.status import mark_ready
 from parfocal.db.tables.slides import Slide
 from parfocal.index.generations import Generation
-from parfocal.index.searchable import store_bags
+from parfocal.index.searchable import make_searchable
 from parfocal.search.entries import fit_scales
 from parfocal.search.evaluation.cohort import Member
 from parfocal.search.evaluation.trials import Study
@@ -90,7 +90,7 @@ def store(archive, slides):
             patient = None if each.patient is None else f"P-{each.patient}"
             set_metadata(session, [(slide, {**labels, "patient": patient})])
             stored.append((slide, {at: Bag(features) for at, features in bags.items()}))
-        store_bags(session, recipe.key, stored)
+        make_searchable(session, recipe.key, stored)
         for slide, _ in stored:
             mark_ready(session, slide)
     return [slide.id for slide, _ in stored]

@@ -229,7 +229,7 @@ def test_a_reader_that_crashes_or_hangs_costs_one_request():
 
 
 def test_the_command_searches_by_region_and_by_picture(site, tmp_path, monkeypatch):
-    monkeypatch.setattr("parfocal.cli.searching.embedded_workers", lambda _: working(site.archive, "interactive"))
+    monkeypatch.setattr("parfocal.cli.query_input.embedded_workers", lambda _: working(site.archive, "interactive"))
     patch = patches(site, "alike")[3]
     (tmp_path / "field.png").write_bytes(crop("alike", **patch))
 

@@ -4,15 +4,14 @@ import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from parfocal.archive.bags import Bag, Bags
 from parfocal.errors import SlideError
+from parfocal.ingest.indexing_result import Processed
 from parfocal.settings import Settings
 from parfocal.slides.patches import read_patches
 from parfocal.slides.plan import Plan, coverage, plan_patches
@@ -25,16 +24,6 @@ from parfocal_workers.right_of_way import GiveWay
 from parfocal_workers.watchdog import watchdog
 
 _MOST_LOST = 0.1
-
-
-@dataclass(frozen=True)
-class Processed:
-    bags: Bags
-    facts: dict[str, Any]
-    """Values for the slide's columns."""
-    thumbnail_jpeg: bytes
-    mask_png: bytes
-    seconds: dict[str, float]
 
 
 class Stopwatch:

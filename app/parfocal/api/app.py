@@ -2,6 +2,7 @@
 
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
+from importlib import import_module
 from importlib.metadata import version
 
 from fastapi import Depends, FastAPI
@@ -12,35 +13,23 @@ from parfocal.api.limits import BodyLimit
 from parfocal.api.near_misses import API_PREFIX, IgnoreTrailingSlash, explain_missed_route, refuse_query_unless_reading
 from parfocal.api.observation import Observation
 from parfocal.api.problems import answer_errors_with_problems
-from parfocal.api.routes import archive as overview
-from parfocal.api.routes import (
-    cases,
-    evaluation,
-    exports,
-    health,
-    jobs,
-    keys,
-    pacs,
-    pictures,
-    regions,
-    search,
-    session,
-    sheets,
-    single_sign_on,
-    slides,
-    training,
-    uploads,
-    webhooks,
-)
+from parfocal.api.routes import health, session, single_sign_on
 from parfocal.api.schema import PROBLEM_RESPONSES, complete_schema
 from parfocal.archive.handle import Archive
+from parfocal.index.live_index import live_index
 from parfocal.web.pages import add_pages
+
+_FEATURES = """
+    overview pictures image_search regions exports slides search jobs scans metadata recipe uploads cases pacs webhooks
+    evaluation training session keys audit deletions
+"""
+"""The modules of `routes/` that lie under API_PREFIX, in the order of /docs."""
 
 
 def create_app(archive: Archive) -> FastAPI:
     @asynccontextmanager
     async def lifespan(_app: FastAPI) -> AsyncIterator[None]:
-        with archive.live_index.maintained():
+        with live_index(archive).maintained():
             yield
 
     app = FastAPI(
@@ -58,25 +47,9 @@ def create_app(archive: Archive) -> FastAPI:
     for status in (404, 405):
         app.add_exception_handler(status, explain_missed_route)
     checks = [Depends(refuse_query_unless_reading)]
-    for feature in (
-        overview,
-        pictures,
-        regions,
-        exports,
-        slides,
-        search,
-        jobs,
-        sheets,
-        uploads,
-        cases,
-        pacs,
-        webhooks,
-        evaluation,
-        training,
-        session,
-        keys,
-    ):
-        app.include_router(feature.router, prefix=API_PREFIX, dependencies=checks, responses=PROBLEM_RESPONSES)
+    for feature in _FEATURES.split():
+        router = import_module(f"parfocal.api.routes.{feature}").router
+        app.include_router(router, prefix=API_PREFIX, dependencies=checks, responses=PROBLEM_RESPONSES)
     for router in (health.router, session.open_router, single_sign_on.router):
         app.include_router(router, responses=PROBLEM_RESPONSES)
     configure_single_sign_on(app)

@@ -16,7 +16,7 @@ from parfocal.access.principals import Principal
 from parfocal.archive.handle import Archive
 from parfocal.archive.tombstones import by_accession, pseudonyms
 from parfocal.db.base import is_id
-from parfocal.metadata.fields import tidy
+from parfocal.text import tidy
 
 _NOBODY = Principal("anonymous", "Not signed in", "viewer")
 _REPEAT_SECONDS = 60

@@ -12,8 +12,9 @@ from pydantic import BaseModel, ValidationError
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 
-from parfocal.errors import InvalidInput, ParfocalError, Unavailable, in_plain_words
+from parfocal.errors import InvalidInput, ParfocalError, Unavailable
 from parfocal.jobs.faults import DATABASE_AWAY, explain
+from parfocal.validation import in_plain_words
 
 MEDIA_TYPE = "application/problem+json"
 

@@ -10,7 +10,8 @@ from sqlalchemy import delete, insert, select
 from sqlalchemy.orm import Session
 
 from parfocal.db.database import Database
-from parfocal.db.tables.features import BagRow
+from parfocal.db.tables.features import BagRow, RecipeRow
+from parfocal.errors import SlideError
 
 _SLIDES_AT_ONCE = 64
 
@@ -28,6 +29,11 @@ Bags = dict[int, Bag]
 
 def features_of(bags: Bags) -> dict[int, NDArray[np.float16]]:
     return {magnification: bag.features for magnification, bag in bags.items()}
+
+
+def patch_counts(bags: Bags) -> dict[str, int]:
+    """As `Slide.patches` holds them."""
+    return {str(magnification): len(bag.features) for magnification, bag in sorted(bags.items())}
 
 
 def fingerprint_of(bags: Bags) -> str:
@@ -64,7 +70,11 @@ def stream_bags(database: Database, recipe_key: str, slide_keys: list[int]) -> I
         yield bags
 
 
-def replace_bags(session: Session, recipe_key: str, bags_by_slide: Mapping[int, Bags]) -> None:
+def store_bags(session: Session, recipe_key: str, bags_by_slide: Mapping[int, Bags]) -> None:
+    """In place of any that these slides have for the recipe."""
+    recipe = session.get_one(RecipeRow, recipe_key)
+    for bags in bags_by_slide.values():
+        check_dimensions(recipe, bags)
     session.execute(delete(BagRow).where(BagRow.recipe_key == recipe_key, BagRow.slide_key.in_(bags_by_slide)))
     rows = [
         {
@@ -79,3 +89,15 @@ def replace_bags(session: Session, recipe_key: str, bags_by_slide: Mapping[int, 
         for magnification, bag in bags.items()
     ]
     session.execute(insert(BagRow), rows)
+
+
+def check_dimensions(recipe: RecipeRow, bags: Bags) -> None:
+    for magnification, bag in bags.items():
+        found = bag.features.shape[1]
+        if (expected := recipe.dimensions.get(str(magnification))) is None:
+            recipe.dimensions = {**recipe.dimensions, str(magnification): found}
+        elif found != expected:
+            raise SlideError(
+                "wrong_dimensions",
+                f"It has {found} features a patch and the archive has {expected}. Compute it with the same encoder.",
+            )

@@ -1,20 +1,22 @@
 """An open archive: what every route, command and job is handed."""
 
-from functools import cached_property
+from collections.abc import Callable, Collection, Hashable
 from types import TracebackType
-from typing import TYPE_CHECKING, Self
+from typing import Any, Self, TypeVar
 
 from sqlalchemy import event
 from sqlalchemy.exc import OperationalError, ProgrammingError
 
+from parfocal.archive.roots import ROOT_IS_THERE
 from parfocal.db.database import Database
+from parfocal.db.tables.jobs import Job, Lane
 from parfocal.errors import Unavailable
 from parfocal.jobs.dispatch import Dispatcher
+from parfocal.jobs.leases import Lease, claim, has_due_job
 from parfocal.settings import Settings, from_environment
 from parfocal_migrations.upgrade import upgrade
 
-if TYPE_CHECKING:
-    from parfocal.index.live_index import LiveIndex
+Kept = TypeVar("Kept")
 
 _INSUFFICIENT_PRIVILEGE = "42501"
 
@@ -24,6 +26,7 @@ class Archive:
         self.settings = settings or from_environment(Settings)
         for folder in (self.settings.home, self.settings.uploads, self.settings.snapshots, self.settings.scratch):
             folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        self.cache: dict[Hashable, Any] = {}
         self.database = Database(self.settings)
         self.read, self.write = self.database.read, self.database.write
         self.dispatcher = Dispatcher(self.settings)
@@ -44,11 +47,17 @@ class Archive:
                 "Give it the database: ALTER DATABASE name OWNER TO role.",
             ) from error
 
-    @cached_property
-    def live_index(self) -> "LiveIndex":
-        from parfocal.index.live_index import LiveIndex  # Commands that never search are spared the import.
+    def cached(self, key: Hashable, make: Callable[[], Kept]) -> Kept:
+        """What this process keeps for the archive, such as its live index. It is made at the first call."""
+        kept: Kept = self.cache[key] if key in self.cache else self.cache.setdefault(key, make())
+        return kept
 
-        return LiveIndex(self.database, self.settings.snapshots)
+    def has_due_job(self, lane: Lane) -> bool:
+        return has_due_job(self.database, lane, ROOT_IS_THERE)
+
+    def claim_job(self, lane: Lane, refused_kinds: Collection[str]) -> Lease | None:
+        refusals = [Job.kind.not_in(refused_kinds)] if refused_kinds else []
+        return claim(self.database, lane, self.settings.lease_seconds, ROOT_IS_THERE, *refusals)
 
     def __enter__(self) -> Self:
         return self

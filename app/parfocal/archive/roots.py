@@ -9,31 +9,19 @@ from threading import Thread
 from sqlalchemy import literal, select, update
 from sqlalchemy.orm import Session
 
+from parfocal.db.tables.jobs import Job
 from parfocal.db.tables.slides import Root, Slide
 from parfocal.errors import Forbidden, InvalidInput
+from parfocal.file_names import on_disk, storable
 from parfocal.jobs.dispatch import wake_after_commit
 from parfocal.slides.discovery import is_system_file
 
-# Python gives the bytes of a name that is not UTF-8 as surrogates, which no database takes.
-_TO_PRIVATE_USE = {0xDC00 + byte: 0x10FE00 + byte for byte in range(0x80, 0x100)}
-_TO_SURROGATES = {private: surrogate for surrogate, private in _TO_PRIVATE_USE.items()}
+# Given NOT EXISTS, Postgres sorts the whole backlog instead of taking the first job from the index.
+ROOT_IS_THERE = select(Root.away).join(Slide).where(Slide.key == Job.slide_key).scalar_subquery().is_not(True)
+"""Of a job. Any other waits for its share to come back."""
 
 _PROBE_SECONDS = 20.0
 _probes: dict[Path, Thread] = {}
-
-
-def storable(path: Path | str) -> str:
-    text = os.fspath(path)
-    return text if text.isascii() else text.translate(_TO_PRIVATE_USE)
-
-
-def on_disk(stored: Path | str) -> Path:
-    """Undoes `storable`."""
-    return Path(os.fspath(stored).translate(_TO_SURROGATES))
-
-
-def shown_name(name: str) -> str:
-    return name if name.isascii() else os.fsencode(name).decode(errors="replace")
 
 
 def resolved(path: Path) -> Path:

@@ -9,15 +9,14 @@ from pydantic import BaseModel, Field
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
-from parfocal.archive.roots import on_disk
 from parfocal.db.base import Json, is_id
 from parfocal.db.batches import rows_where_in
-from parfocal.db.tables.slides import Origin, Root, Slide, SlideStatus, stem_of
-from parfocal.errors import Conflict, InvalidInput, NotFound
+from parfocal.db.tables.slides import Origin, Root, Slide, SlideStatus
+from parfocal.errors import Conflict, NotFound
+from parfocal.file_names import on_disk
 from parfocal.jobs.views import Fault
-from parfocal.metadata.fields import tidy
-from parfocal.metadata.sheets.names import Place, keys_of, path_key, written_path
 from parfocal.settings import Settings
+from parfocal.text import tidy
 
 
 class SlideView(BaseModel):
@@ -70,27 +69,6 @@ def not_indexed(slide: Slide) -> Conflict:
 
 def slides_by_key(session: Session, keys: Collection[int]) -> dict[int, Slide]:
     return {slide.key: slide for (slide,) in rows_where_in(session, select(Slide), Slide.key, keys)}
-
-
-def find_slide(session: Session, text: str) -> Slide | None:
-    """The slide with this id, name or end of a path, given with or without its extension."""
-
-    def lies_there(slide: Slide) -> bool:
-        root = session.get_one(Root, slide.root_id).path if slide.root_id else None
-        return path_key(path) in keys_of(Place(slide.key, slide.name, root, slide.relative_path).path)
-
-    path = written_path(text)
-    name = path.rpartition("/")[2]
-    named = session.scalars(select(Slide).where((Slide.id == text) | Slide.stem.in_({stem_of(text), stem_of(name)})))
-    matches = [slide for slide in named.all() if text in (slide.id, slide.name) or lies_there(slide)]
-    matches = [slide for slide in matches if slide.name in (text, name)] or matches
-    matches = [slide for slide in matches if slide.duplicate_of_key is None] or matches
-    if len(matches) > 1:
-        choices = ", ".join(f"{slide.id} ({slide.relative_path})" for slide in matches[:5])
-        raise InvalidInput(
-            "ambiguous_name", f"{len(matches)} slides are named {text}. Give a path or an id: {choices}."
-        )
-    return matches[0] if matches else None
 
 
 def slide_path(session: Session, settings: Settings, slide: Slide) -> Path:

@@ -10,10 +10,9 @@ from parfocal.db.events import emit
 from parfocal.db.tables.features import BagRow, DescriptorRow
 from parfocal.db.tables.jobs import Job
 from parfocal.db.tables.slides import Slide
+from parfocal.jobs import kinds
 from parfocal.jobs.faults import BEYOND_REPAIR, NOT_THE_SLIDES_FAULT
 from parfocal.jobs.queue import Priority, enqueue_for_slides
-
-INDEX_JOB = "index"
 
 FILE_MISSING = "file_missing", "The file is no longer at its path. Put it back, or index the folder that it moved to."
 LEFT_OUT = "left_out", "The file could not be read when the archive changed its recipe. Mend that, then index it again."
@@ -30,7 +29,7 @@ def queue_indexing(session: Session, slides: Sequence[Slide], priority: Priority
     for slide in slides:
         slide.status, slide.error_code, slide.error_message = "queued", None, None
     session.flush()
-    enqueue_for_slides(session, INDEX_JOB, [slide.key for slide in slides], priority)
+    enqueue_for_slides(session, kinds.INDEX, [slide.key for slide in slides], priority)
 
 
 def mark_ready(session: Session, slide: Slide) -> None:
@@ -72,7 +71,7 @@ def ask_for_attention(session: Session, slide: Slide, code: str, message: str) -
 
 def follow_job(session: Session, job: Job) -> None:
     """Show on the slide that its indexing job has failed or waits again."""
-    if job.kind != INDEX_JOB or (slide := session.get(Slide, job.slide_key)) is None:
+    if job.kind != kinds.INDEX or (slide := session.get(Slide, job.slide_key)) is None:
         return
     if job.status == "failed":
         mark_faulty(session, slide, job.error_code or "internal_error", job.error_message or "")

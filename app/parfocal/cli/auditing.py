@@ -4,21 +4,46 @@ import os
 import pwd
 import socket
 from collections.abc import Collection
+from contextvars import ContextVar
+from typing import TYPE_CHECKING, Any
 
-from parfocal.access.audit import Action, Deed, collect, record
-from parfocal.archive.handle import Archive
-from parfocal.cli.invocation import command_words
+from typer.core import TyperGroup
 
-_ACTIONS: dict[str, Action] = {
+if TYPE_CHECKING:
+    from parfocal.access.audit import Action
+    from parfocal.archive.handle import Archive
+
+_ACTIONS: dict[str, "Action"] = {
     "search": "search",
     "backup": "export",
     "delete": "delete",
     **dict.fromkeys(("list", "show", "status", "evaluate", "verify", "audit"), "view"),
 }
 
+command_words: ContextVar[tuple[str, ...]] = ContextVar("command_words", default=())
+"""Such as `("keys", "create")`, and never an argument."""
 
-def audit_command(archive: Archive, targets: Collection[str] = ()) -> None:
+
+class NotingCommand(TyperGroup):
+    """Notes which command is running. Typer tells that only to a command that takes its context."""
+
+    def resolve_command(self, ctx: Any, args: list[str]) -> Any:
+        words = []
+        command: object = self
+        for word in args:
+            if not (isinstance(command, TyperGroup) and word in command.commands):
+                break
+            words.append(word)
+            command = command.commands[word]
+        noted = command_words.set(tuple(words))
+        ctx.call_on_close(lambda: command_words.reset(noted))
+        return super().resolve_command(ctx, args)
+
+
+def audit_command(archive: "Archive", targets: Collection[str] = ()) -> None:
     """`open_archive` calls this for every command. Call it again to name the slides that one was about."""
+    from parfocal.access.audit import Deed, collect, record
+
     if not (words := command_words.get()):
         return
     account = _account()

@@ -1,28 +1,20 @@
 """The `parfocal` command."""
 
 import sys
+from importlib import import_module
 
 import typer
 
-from parfocal.cli import sheets
-from parfocal.cli.commands import (
-    backup,
-    evaluate,
-    import_features,
-    index,
-    jobs,
-    keys,
-    pacs,
-    recipe,
-    search,
-    serve,
-    setup,
-    train,
-)
-from parfocal.cli.invocation import NotingCommand
+from parfocal.cli.auditing import NotingCommand
 from parfocal.cli.output import report_error
 from parfocal.errors import ParfocalError
 from parfocal.gc_tuning import collect_seldom
+
+_FEATURES = """
+    serve index import_features metadata jobs recipe search evaluate train classifiers audit keys pacs webhooks
+    backup checks delete setup
+"""
+"""The modules of `commands/`, in the order of --help."""
 
 app = typer.Typer(
     cls=NotingCommand,
@@ -32,22 +24,8 @@ app = typer.Typer(
     pretty_exceptions_enable=False,  # They would print local variables, and with them patient identifiers.
     rich_markup_mode=None,
 )
-for feature in (
-    serve,
-    index,
-    import_features,
-    sheets,
-    jobs,
-    recipe,
-    search,
-    evaluate,
-    train,
-    keys,
-    pacs,
-    backup,
-    setup,
-):
-    app.add_typer(feature.commands)
+for feature in _FEATURES.split():
+    app.add_typer(import_module(f"parfocal.cli.commands.{feature}").commands)
 
 
 def run() -> None:

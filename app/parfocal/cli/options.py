@@ -1,11 +1,40 @@
-"""Checking a command's options with the models that check REST requests."""
+"""Options that several commands take and checking them with the models that check REST requests."""
 
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, TypeVar
 
-from pydantic import ValidationError
+import typer
 
-from parfocal.errors import InvalidInput, in_plain_words
+from parfocal.errors import InvalidInput
+
+if TYPE_CHECKING:
+    from pydantic import BaseModel
+
+Model = TypeVar("Model", bound="BaseModel")
+
+SheetFile = Annotated[Path | None, typer.Option(exists=True, dir_okay=False, help="A CSV, TSV, Excel or ODS sheet.")]
+FallbackMpp = Annotated[
+    float | None, typer.Option(min=0.01, max=100, help="Micrometres per pixel, for files that state no usable scale.")
+]
+Columns = Annotated[
+    list[str] | None,
+    typer.Option("--column", metavar="FIELD=HEADING", help="Read a field from this column; FIELD= leaves it out."),
+]
+Keep = Annotated[
+    list[str] | None, typer.Option(metavar="HEADING", help="Store this column too. No other column is stored.")
+]
+LabelsFile = Annotated[
+    Path | None,
+    typer.Option(exists=True, dir_okay=False, help="A table of two columns: a diagnosis as written, and its label."),
+]
+Worksheet = Annotated[str | None, typer.Option(metavar="NAME", help="Which of a workbook's sheets to read.")]
+ReportFile = Annotated[Path | None, typer.Option(metavar="FILE.html", dir_okay=False, help="Write the report here.")]
+SkipBadRows = Annotated[
+    bool, typer.Option("--skip-bad-rows", help="Leave out conflicting and invalid rows instead of refusing the sheet.")
+]
 
 _OPTIONS = {
     "k": "-k",
@@ -18,9 +47,41 @@ _OPTIONS = {
 """Those that are not named after their field."""
 
 
+def numbers(text: str, option: str) -> list[int]:
+    try:
+        return [int(part.strip().lower().removesuffix("x")) for part in text.split(",")]
+    except ValueError:
+        raise InvalidInput("invalid_request", f"{option} takes whole numbers with commas between them.") from None
+
+
+def rectangle(text: str) -> dict[str, int]:
+    if len(values := numbers(text, "--region")) != 4:
+        raise InvalidInput("invalid_request", "--region takes four numbers: X,Y,WIDTH,HEIGHT.")
+    return dict(zip(("x", "y", "width", "height"), values, strict=True))
+
+
+def grouped(filters: list[str]) -> dict[str, list[str]]:
+    values: dict[str, list[str]] = {}
+    for text in filters:
+        field, equals, value = text.partition("=")
+        if not equals:
+            raise InvalidInput("invalid_request", "--filter takes FIELD=VALUE, as in --filter site=Kidney.")
+        values.setdefault(field.strip().lower(), []).append(value)
+    return values
+
+
+def check_writable(report: Path | None) -> None:
+    if report and not os.access(report.parent, os.W_OK):
+        raise InvalidInput("invalid_request", f"--report: {report.parent} is not a folder that you can write to.")
+
+
 @contextmanager
 def options_checked(depth: int = 0) -> Iterator[None]:
     """`depth` is where the field stands in a fault's location: 1 under a tagged union."""
+    from pydantic import ValidationError
+
+    from parfocal.validation import in_plain_words
+
     try:
         yield
     except ValidationError as error:
@@ -28,6 +89,12 @@ def options_checked(depth: int = 0) -> Iterator[None]:
             ": ".join([*map(_option, each["loc"][depth : depth + 1]), in_plain_words(each)]) for each in error.errors()
         ]
         raise InvalidInput("invalid_request", f"{'; '.join(faults)}.") from None
+
+
+def checked(kind: type[Model], **given: object) -> Model:
+    """Options that were not given keep the model's defaults."""
+    with options_checked():
+        return kind(**{name: value for name, value in given.items() if value is not None})
 
 
 def _option(field: object) -> str:

@@ -3,11 +3,14 @@
 import json
 import sys
 from collections.abc import Iterable, Sequence
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from parfocal.errors import ParfocalError
+
+if TYPE_CHECKING:
+    from pydantic import BaseModel
 
 AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON document and nothing else.")]
 
@@ -37,8 +40,24 @@ def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> No
     Console(markup=False, emoji=False, highlight=False, width=None if sys.stdout.isatty() else 500).print(table)
 
 
+def print_items(
+    items: Sequence["BaseModel"], as_json: bool, headings: Sequence[str], rows: Iterable[Sequence[object]]
+) -> None:
+    if as_json:
+        print_json({"items": [item.model_dump(mode="json") for item in items]})
+    else:
+        print_table(headings, rows)
+
+
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def roughly(seconds: float) -> str:
+    for unit, length in (("day", 86400), ("hour", 3600), ("minute", 60)):
+        if seconds >= 2 * length:
+            return counted(round(seconds / length), unit)
+    return counted(max(1, round(seconds)), "second")
 
 
 def report_error(error: ParfocalError) -> None:

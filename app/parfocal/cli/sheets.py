@@ -1,14 +1,11 @@
-"""`metadata`, and the sheets that other commands take."""
+"""The sheets that commands take, and what they say of them."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Self
+from typing import TYPE_CHECKING, Self
 
-import typer
-
-from parfocal.cli.opening import open_archive
-from parfocal.cli.output import AsJson, counted, print_json, printable, say
+from parfocal.cli.output import counted, say
 
 if TYPE_CHECKING:
     from parfocal.archive.handle import Archive
@@ -16,23 +13,6 @@ if TYPE_CHECKING:
     from parfocal.metadata.sheets.reading import Options
     from parfocal.metadata.sheets.report import SheetReport
 
-commands = typer.Typer()
-
-Columns = Annotated[
-    list[str] | None,
-    typer.Option("--column", metavar="FIELD=HEADING", help="Read a field from this column; FIELD= leaves it out."),
-]
-Keep = Annotated[
-    list[str] | None, typer.Option(metavar="HEADING", help="Store this column too. No other column is stored.")
-]
-Labels = Annotated[
-    Path | None,
-    typer.Option(exists=True, dir_okay=False, help="A table of two columns: a diagnosis as written, and its label."),
-]
-Worksheet = Annotated[str | None, typer.Option(metavar="NAME", help="Which of a workbook's sheets to read.")]
-SkipBadRows = Annotated[
-    bool, typer.Option("--skip-bad-rows", help="Leave out conflicting and invalid rows instead of refusing the sheet.")
-]
 
 _MOST_IGNORED = 12
 _OUTCOMES = {
@@ -43,43 +23,6 @@ _OUTCOMES = {
     "outdated": "corrected since; the correction stays, unless `parfocal metadata --overwrite` replaces it",
     "deleted": "about a deleted slide or patient, and not stored",
 }
-
-
-@commands.command()
-def metadata(
-    sheet: Annotated[Path, typer.Argument(exists=True, dir_okay=False, help="A CSV, TSV, Excel or ODS file.")],
-    columns: Columns = None,
-    keep: Keep = None,
-    labels: Labels = None,
-    worksheet: Worksheet = None,
-    dry_run: Annotated[
-        bool, typer.Option("--dry-run", help="Show the columns and the changes; store nothing.")
-    ] = False,
-    overwrite: Annotated[
-        bool, typer.Option("--overwrite", help="Apply even values that were corrected since.")
-    ] = False,
-    skip_bad_rows: SkipBadRows = False,
-    as_json: AsJson = False,
-) -> None:
-    """Load a sheet of patients, diagnoses and other metadata.
-
-    Rows name a slide, an accession or a patient, and may come before their slides. Blank cells erase nothing.
-    """
-    from parfocal.cli.waiting import wait_for_rescaled
-    from parfocal.metadata.sheets.loading import load_sheet
-    from parfocal.metadata.sheets.reading import Options, read_sheet
-
-    archive = open_archive()
-    read = read_sheet(sheet, Options(columns or (), keep or (), labels, worksheet), archive.settings)
-    if not (skip_bad_rows or dry_run):
-        read.refuse_faults()
-    with wait_for_rescaled(archive):
-        report = load_sheet(archive, read, dry_run=dry_run, overwrite=overwrite)
-        if as_json:
-            print_json(report.model_dump())
-        else:
-            print(printable(described(report)), flush=True)
-    raise typer.Exit(1 if read.faults and not skip_bad_rows else 0)
 
 
 def described(report: "SheetReport", *, changes: bool = True) -> str:

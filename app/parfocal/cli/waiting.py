@@ -2,8 +2,9 @@
 
 import shutil
 import time
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
+from functools import partial
 
 from rich.console import Console
 from rich.filesize import decimal
@@ -12,10 +13,8 @@ from sqlalchemy import func, select
 
 from parfocal.archive.handle import Archive
 from parfocal.archive.roots import away_folders
-from parfocal.archive.status import INDEX_JOB
 from parfocal.cli.batch_report import Outcome
-from parfocal.cli.commands.jobs import roughly
-from parfocal.cli.output import counted, say
+from parfocal.cli.output import counted, roughly, say
 from parfocal.db.base import now
 from parfocal.db.database import state_of
 from parfocal.db.tables.jobs import Job, Worker
@@ -23,22 +22,25 @@ from parfocal.db.tables.slides import Slide
 from parfocal.errors import ParfocalError, Unavailable
 from parfocal.index import estimates
 from parfocal.index.refits import hasten_refit
-from parfocal.index.searchable import REFIT_JOB
+from parfocal.jobs import kinds
 from parfocal.jobs.launch import embedded_workers
 from parfocal.jobs.queue import UNFINISHED, get_job
 from parfocal.jobs.views import JobView
 from parfocal.jobs.workers import LASTING_AFTER_CHECKS, all_refuse, live_workers, trouble_of
 
+FITTING = "Fitting the search to the archive"
 _POLL_SECONDS = 0.1
 _PATIENCE_SECONDS = 15
 
 
-def progress_bar() -> Progress:
+@contextmanager
+def progress_bar(description: str, total: float | None = 1) -> Iterator[Callable[..., None]]:
+    """Yields a function that takes `advance`, or a new `completed`, `total` or `description`."""
     columns = TextColumn("{task.description}", markup=False), BarColumn(), TaskProgressColumn(), TimeRemainingColumn()
     console = Console(stderr=True)
-    return Progress(
-        *columns, console=console, transient=True, disable=not console.is_terminal, speed_estimate_period=600
-    )
+    hidden = not console.is_terminal
+    with Progress(*columns, console=console, transient=True, disable=hidden, speed_estimate_period=600) as bar:
+        yield partial(bar.update, bar.add_task(description, total=total))
 
 
 @contextmanager
@@ -53,8 +55,7 @@ def resumable() -> Iterator[None]:
 def wait_for_job(archive: Archive, job_id: str, description: str) -> JobView:
     """The job once it has succeeded. Raises its error if it does not."""
     idleness = _Idleness(archive)
-    with progress_bar() as bar:
-        task = bar.add_task(description, total=1)
+    with progress_bar(description) as show:
         while True:
             with archive.read() as session:
                 job = JobView.of(get_job(session, job_id))
@@ -64,16 +65,15 @@ def wait_for_job(archive: Archive, job_id: str, description: str) -> JobView:
                 raise ParfocalError("cancelled", "The job was cancelled. Run the command again to restart it.")
             if job.status == "failed" and job.error:
                 raise ParfocalError(job.error.code, job.error.message)
-            bar.update(task, completed=job.progress)
+            show(completed=job.progress)
             idleness.rest(_POLL_SECONDS, job.kind)
 
 
-def wait_for_slides(archive: Archive, slide_keys: Collection[int] | None, kind: str = INDEX_JOB) -> None:
+def wait_for_slides(archive: Archive, slide_keys: Collection[int] | None, kind: str = kinds.INDEX) -> None:
     """For these slides or, given None, for all. Says what they will take as soon as the archive has timed one."""
     wanted, total, estimated, idleness = slide_keys and set(slide_keys), 0, False, _Idleness(archive)
     unfinished = select(Job.slide_key, Job.progress).where(Job.kind == kind, UNFINISHED)
-    with progress_bar() as bar:
-        task = bar.add_task("Indexing")
+    with progress_bar("Indexing") as show:
         while True:
             started = time.monotonic()
             with archive.read() as session:
@@ -83,7 +83,7 @@ def wait_for_slides(archive: Archive, slide_keys: Collection[int] | None, kind: 
             if not left:
                 return
             description = f"Indexing: {total - len(left):,} of {total:,} slides"
-            bar.update(task, total=total, completed=total - len(left) + sum(left), description=description)
+            show(total=total, completed=total - len(left) + sum(left), description=description)
             # A long backlog is slow to count.
             idleness.rest(max(_POLL_SECONDS, 20 * (time.monotonic() - started)), kind)
 
@@ -105,7 +105,7 @@ def _say_estimate(archive: Archive, slides: int, kind: str) -> bool:
 @contextmanager
 def wait_for_rescaled(archive: Archive) -> Iterator[None]:
     """Sees to the slides that the block queues, unless they join a backlog, which has its own workers."""
-    queued = select(Slide.key).join(Job).where(Job.kind == INDEX_JOB, UNFINISHED)
+    queued = select(Slide.key).join(Job).where(Job.kind == kinds.INDEX, UNFINISHED)
     with archive.read() as session:
         busy = session.scalar(queued.limit(1)) is not None or state_of(session).paused
     yield
@@ -119,14 +119,19 @@ def wait_for_rescaled(archive: Archive) -> Iterator[None]:
         say("\n".join(Outcome.of(archive, slide_keys).lines()))
 
 
-def wait_for_refits(archive: Archive) -> None:
-    """So that the archive is left settled, and the same whenever it is next searched."""
+def wait_for_subject(archive: Archive, subject: str, description: str) -> None:
+    """Until no job with this subject is left."""
     while True:
         with archive.read() as session:
-            job_id = session.scalar(select(Job.id).where(Job.subject == REFIT_JOB, UNFINISHED))
+            job_id = session.scalar(select(Job.id).where(Job.subject == subject, UNFINISHED))
         if job_id is None:
             return
-        wait_for_job(archive, job_id, "Fitting the search to the archive")
+        wait_for_job(archive, job_id, description)
+
+
+def wait_for_refits(archive: Archive) -> None:
+    """So that the archive is left settled, and the same whenever it is next searched."""
+    wait_for_subject(archive, kinds.REFIT, FITTING)
 
 
 def settle_search(archive: Archive) -> None:
@@ -140,7 +145,7 @@ def settle_search(archive: Archive) -> None:
         say("Fitting the search to the archive first.")
         with embedded_workers(archive.settings):
             while job_id := pending():
-                wait_for_job(archive, job_id, "Fitting the search to the archive")
+                wait_for_job(archive, job_id, FITTING)
 
 
 class _Idleness:

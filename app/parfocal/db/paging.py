@@ -3,18 +3,17 @@
 from collections.abc import Callable
 from typing import Annotated, Any, Generic, TypeVar
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, Field
 from sqlalchemy import Select
 from sqlalchemy.orm import InstrumentedAttribute, Session
 
 from parfocal.settings import MAX_PAGE
+from parfocal.validation import StrictModel
 
 Item = TypeVar("Item")
 
 
-class Paging(BaseModel):
-    model_config = ConfigDict(extra="forbid")  # A misspelt filter would otherwise list everything.
-
+class Paging(StrictModel):
     limit: Annotated[int, Field(ge=1, le=MAX_PAGE)] = 100
     cursor: Annotated[str | None, Field(pattern=r"^[0-9]{1,9}$", description="A page's `next_cursor`.")] = None
 

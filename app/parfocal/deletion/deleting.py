@@ -20,9 +20,9 @@ from parfocal.deletion.patient_records import records_of
 from parfocal.deletion.rows import Erasure
 from parfocal.errors import NotFound, SlideError
 from parfocal.ingest.fingerprints import record_contents
-from parfocal.metadata.fields import tidy
 from parfocal.metadata.patients import Identity
 from parfocal.slides.discovery import fingerprint, slide_file
+from parfocal.text import tidy
 
 _MOST_COPIES = 8
 

@@ -12,9 +12,9 @@ from parfocal.db.tables.hospital import Case, PatientMerge
 from parfocal.db.tables.slides import Slide
 from parfocal.db.tables.statements import Statement
 from parfocal.errors import Conflict
-from parfocal.metadata.fields import tidy
 from parfocal.metadata.merges import merged_of, merges_into, survivors
 from parfocal.metadata.patients import Identity
+from parfocal.text import tidy
 
 
 @dataclass(frozen=True)

@@ -15,19 +15,19 @@ from parfocal.db.changes import record_changes
 from parfocal.db.database import state_of
 from parfocal.db.tables.hospital import FetchedSeries, IdempotentRequest, SeenSeries
 from parfocal.db.tables.jobs import Job
-from parfocal.db.tables.slides import Slide, Term, stem_of
+from parfocal.db.tables.slides import Slide, Term
 from parfocal.db.tables.statements import Statement
 from parfocal.deletion.leftovers import Leftovers
 from parfocal.deletion.patient_records import PatientRecords
 from parfocal.evaluation.records import forget_labels
+from parfocal.file_names import stem_of
 from parfocal.ingest.resumable_uploads import unfinished_uploads
+from parfocal.jobs import kinds
 from parfocal.metadata.fields import IDENTIFIERS, LABELS
 from parfocal.metadata.patients import regroup
 from parfocal.metadata.refreshing import description_of, keys_where_in, refresh_metadata
 from parfocal.metadata.sheets.matching import forget_contested_rows, pass_rows_on
 from parfocal.settings import Settings
-
-FETCH_JOB = "fetch"
 
 
 @dataclass
@@ -56,7 +56,7 @@ class Erasure:
         accessions = records.accessions | {case.accession for case in records.cases}
         self._add_tombstones([*keys, *map(tombstones.by_accession, accessions)])
         self.session.execute(
-            delete(Job).where(Job.kind == FETCH_JOB, Job.payload["accession"].as_string().in_(accessions))
+            delete(Job).where(Job.kind == kinds.FETCH, Job.payload["accession"].as_string().in_(accessions))
         )
         for row in (*records.cases, *records.merges):
             self.session.delete(row)

@@ -13,12 +13,11 @@ from parfocal.db.tables.evaluations import EvaluationRow
 from parfocal.db.tables.jobs import Job
 from parfocal.errors import NotFound
 from parfocal.index.generations import Generation, active_generation, load_generation
+from parfocal.jobs import kinds
 from parfocal.jobs.queue import Priority, enqueue
 from parfocal.search.choices import Exclusion, Method
 from parfocal.search.evaluation.advice import MethodAdvice
 from parfocal.search.evaluation.results import Evaluation, EvaluationRequest
-
-EVALUATE_JOB = "evaluate"
 
 
 class EvaluationView(BaseModel):
@@ -45,8 +44,8 @@ class AdviceView(BaseModel):
 
 
 def request_evaluation(session: Session, request: EvaluationRequest) -> Job:
-    subject = f"{EVALUATE_JOB}:{request.method}:{request.exclude}:{request.unseen_diagnoses}"
-    return enqueue(session, EVALUATE_JOB, request.model_dump(), priority=Priority.UPKEEP, subject=subject)
+    subject = f"{kinds.EVALUATE}:{request.method}:{request.exclude}:{request.unseen_diagnoses}"
+    return enqueue(session, kinds.EVALUATE, request.model_dump(), priority=Priority.UPKEEP, subject=subject)
 
 
 def keep_evaluation(session: Session, evaluation: Evaluation) -> EvaluationView:

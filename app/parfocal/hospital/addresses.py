@@ -1,4 +1,4 @@
-"""The addresses of other systems, which only an administrator gives."""
+"""The addresses of other systems, which only an administrator gives, and of the studies and series in a PACS."""
 
 from typing import Annotated
 
@@ -17,3 +17,6 @@ def _web_address(text: str) -> str:
 
 
 Address = Annotated[str, Field(max_length=2000), AfterValidator(_web_address)]
+
+UID_PATTERN = r"^[0-9]+(\.[0-9]+)*$"
+Uid = Annotated[str, Field(pattern=UID_PATTERN, max_length=64)]

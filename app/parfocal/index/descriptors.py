@@ -1,9 +1,8 @@
 """Descriptors' rows, and the entries that an index is built from."""
 
 from collections.abc import Collection, Iterator, Mapping
-from typing import Any
 
-from sqlalchemy import insert, select
+from sqlalchemy import delete, insert, select
 from sqlalchemy.orm import Session
 
 from parfocal.archive.packing import by_magnification, pack, unpack
@@ -11,20 +10,8 @@ from parfocal.db.batches import batched
 from parfocal.db.database import BATCH_ROWS
 from parfocal.db.tables.features import DescriptorRow
 from parfocal.db.tables.slides import Slide
-from parfocal.metadata.fields import IDENTIFIERS, LABELS
-from parfocal.search.entries import GROUP, VOTE, Descriptor, Entry
-
-_DOUBTS = ("diagnosis_preliminary", "unconfirmed", "conflict")
-LABEL_COLUMNS = tuple(getattr(Slide, name) for name in (*IDENTIFIERS, *LABELS, *_DOUBTS, "patient_group"))
-
-
-def labels_of(slide: Any) -> dict[str, str | None]:
-    """For a slide, or a row of `LABEL_COLUMNS`. Snapshots hold these, so none is an identifier."""
-    return {
-        **{name: getattr(slide, name) for name in LABELS},
-        GROUP: slide.patient_group and f"{slide.patient_group:x}",
-        VOTE: None if any(getattr(slide, doubt) for doubt in _DOUBTS) else slide.diagnosis,
-    }
+from parfocal.metadata.search_labels import LABEL_COLUMNS, labels_of
+from parfocal.search.entries import Descriptor, Entry
 
 
 def add_descriptors(session: Session, generation_id: int, descriptors: Mapping[int, Descriptor]) -> None:
@@ -34,6 +21,12 @@ def add_descriptors(session: Session, generation_id: int, descriptors: Mapping[i
     ]
     if rows:
         session.execute(insert(DescriptorRow), rows)
+
+
+def replace_descriptors(session: Session, generation_id: int, descriptors: Mapping[int, Descriptor]) -> None:
+    theirs = DescriptorRow.generation_id == generation_id, DescriptorRow.slide_key.in_(descriptors)
+    session.execute(delete(DescriptorRow).where(*theirs))
+    add_descriptors(session, generation_id, descriptors)
 
 
 def entries(session: Session, generation_id: int, slide_keys: Collection[int] | None = None) -> Iterator[Entry]:

@@ -6,14 +6,11 @@ from typing import Any
 from sqlalchemy import Row, func, select
 from sqlalchemy.orm import Session
 
-from parfocal.archive.status import INDEX_JOB
 from parfocal.db.database import state_of
 from parfocal.db.tables.features import BagRow, DescriptorRow
 from parfocal.db.tables.jobs import Job
 from parfocal.db.tables.slides import Preview
-
-REEMBED_JOB = "reembed"
-SLIDE_JOBS = (INDEX_JOB, REEMBED_JOB)
+from parfocal.jobs import kinds
 
 _SAMPLE_SLIDES = 50
 
@@ -22,7 +19,7 @@ def seconds_for(session: Session, slides: float, workers: int, kind: str) -> flo
     """`workers` is this machine's number; more count if more are seen at work."""
     if not (recent := _recently_embedded(session, kind)):
         return None
-    busy = session.scalars(select(func.count()).where(Job.status == "running", Job.kind.in_(SLIDE_JOBS))).one()
+    busy = session.scalars(select(func.count()).where(Job.status == "running", Job.kind.in_(kinds.OF_A_SLIDE))).one()
     return fmean(job.result["seconds"]["total"] for job in recent) * slides / max(workers, busy)
 
 
@@ -30,7 +27,7 @@ def bytes_for(session: Session, slides: int, kind: str) -> int | None:
     if not (keys := {job.slide_key for job in _recently_embedded(session, kind)}):
         return None
     state = state_of(session)
-    in_recipe = BagRow.recipe_key == (state.recipe_key if kind == INDEX_JOB else state.next_recipe_key)
+    in_recipe = BagRow.recipe_key == (state.recipe_key if kind == kinds.INDEX else state.next_recipe_key)
     bags = select(func.sum(func.length(BagRow.features) + func.length(BagRow.positions)))
     descriptors = select(2 * func.sum(func.length(DescriptorRow.arrays)))  # The snapshot holds them again.
     previews = select(func.sum(func.length(Preview.thumbnail_jpeg) + func.length(Preview.mask_png)))

@@ -1,25 +1,19 @@
 """Telling features that cannot be the archive's encoder's by their length, which one encoder keeps nearly even."""
 
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from contextlib import suppress
-from pathlib import Path
+from collections.abc import Collection, Sequence
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
 from sqlalchemy import select
 
-from parfocal.archive.bags import Bag, load_bags, stream_bags
+from parfocal.archive.bags import stream_bags
 from parfocal.archive.handle import Archive
 from parfocal.archive.recipes import current_recipe
-from parfocal.db.tables.features import BagRow, RecipeRow
 from parfocal.db.tables.slides import Slide
-from parfocal.errors import SlideError
 
 # Of the encoders measured, ResNet-50 varies most: 1.8 times between slides, and 2.4 times for a single patch.
 _MOST_RATIO, _MOST_RATIO_OF_A_PATCH = 5, 10
-_SAMPLED_BAGS = 15
-_FEWEST_TO_TRUST = 3
 
 
 class Lengths(NamedTuple):
@@ -74,53 +68,3 @@ def misscaled_slides(archive: Archive, slide_keys: Collection[int] | None = None
         for key, usable in zip(lengths, alike(list(lengths.values())), strict=True)
         if not usable
     }
-
-
-def length_checked(
-    archive: Archive,
-    recipe_key: str,
-    magnification: int,
-    files: Mapping[str, Sequence[Path]],
-    read: Callable[[Sequence[Path]], Bag],
-) -> Callable[[Sequence[Path]], Bag]:
-    """`read`, refusing a bag that is unlike the archive's or, while those are too few to go by, unlike the folder's."""
-    with archive.read() as session:
-        recipe = session.get(RecipeRow, recipe_key)
-        width = recipe.dimensions.get(str(magnification)) if recipe else None
-    known = list(_sample_of_archive(archive, recipe_key, magnification))
-    if len(known) < _FEWEST_TO_TRUST:
-        offered = list(_sample_of_folder(list(files.values()), read))
-        widths = [each for each, _ in offered]
-        width = width or max(widths, key=lambda each: (widths.count(each), each), default=None)
-        known += [lengths for each, lengths in offered if each == width]
-    usual = usual_length(known)
-
-    def read_and_check(paths: Sequence[Path]) -> Bag:
-        bag = read(paths)
-        if usual and bag.features.shape[1] == width and not (lengths := Lengths.of(bag.features)).are_like(usual):
-            raise SlideError(
-                "wrong_scale",
-                f"Its feature vectors have a length of about {lengths.median:,.4g} (at most {lengths.longest:,.4g}) "
-                f"and other slides' about {usual:,.4g}, so they were scaled or come from another model. Compute them "
-                "as the others were. If it is the others that are wrong, import into a new PARFOCAL_HOME.",
-            )
-        return bag
-
-    return read_and_check
-
-
-def _sample_of_archive(archive: Archive, recipe_key: str, magnification: int) -> Iterator[Lengths]:
-    with_bag = select(Slide.key).join(BagRow).filter_by(recipe_key=recipe_key, magnification=magnification)
-    with archive.read() as session:
-        for key in session.scalars(with_bag.order_by(Slide.fingerprint).limit(_SAMPLED_BAGS)).all():
-            yield Lengths.of(load_bags(session, recipe_key, [key], magnification)[key][magnification].features)
-
-
-def _sample_of_folder(
-    files: Sequence[Sequence[Path]], read: Callable[[Sequence[Path]], Bag]
-) -> Iterator[tuple[int, Lengths]]:
-    """Each bag's width and lengths, from all over the folder, because odd files tend to have neighbouring names."""
-    for paths in files[:: max(1, len(files) // _SAMPLED_BAGS)]:
-        with suppress(SlideError):
-            features = read(paths).features
-            yield features.shape[1], Lengths.of(features)

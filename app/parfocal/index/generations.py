@@ -103,3 +103,11 @@ def active_generation(session: Session) -> GenerationRow | None:
     """None until the first slide is indexed."""
     generation_id = state_of(session).generation_id
     return None if generation_id is None else session.get_one(GenerationRow, generation_id)
+
+
+def add_generation(session: Session, generation: Generation, bags_fitted: Mapping[str, int]) -> GenerationRow:
+    row = GenerationRow(bags_fitted=dict(bags_fitted))
+    generation.write_to(row)
+    session.add(row)
+    session.flush()
+    return row

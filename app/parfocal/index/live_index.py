@@ -9,14 +9,13 @@ from threading import Event, Lock, Thread
 
 from sqlalchemy.orm import Session
 
+from parfocal.archive.handle import Archive
 from parfocal.db.database import Database, state_of
 from parfocal.db.tables.features import GenerationRow
 from parfocal.errors import Conflict
 from parfocal.index.generations import active_generation
 from parfocal.index.snapshots import Snapshots, View, lineage_of
 from parfocal.search.index import warm_up
-
-__all__ = ["LiveIndex", "View"]
 
 FOLLOW_SECONDS = 1.0
 _REST_FACTOR = 4
@@ -91,6 +90,10 @@ class LiveIndex:
         if before is None or before.lineage != self._view.lineage:
             self._snapshots.remove_older_than(self._view.lineage)
         return self._view
+
+
+def live_index(archive: Archive) -> LiveIndex:
+    return archive.cached(LiveIndex, lambda: LiveIndex(archive.database, archive.settings.snapshots))
 
 
 def _active(session: Session) -> GenerationRow:

@@ -12,12 +12,10 @@ from parfocal.db.tables.features import BagRow, GenerationRow
 from parfocal.db.tables.jobs import Job
 from parfocal.db.tables.slides import Slide
 from parfocal.errors import Conflict
-from parfocal.index.estimates import REEMBED_JOB
+from parfocal.jobs import kinds
 from parfocal.jobs.queue import Priority, cancel, enqueue, enqueue_for_slides
 from parfocal.jobs.views import JobView
 from parfocal_models.recipes import Recipe
-
-CHANGE_JOB = "change_recipe"
 
 
 class RecipeView(BaseModel):
@@ -45,7 +43,7 @@ def recipes(session: Session) -> Recipes:
     current = shown(state.recipe_key) if state.recipe_key else None
     if state.next_recipe_key is None:
         return Recipes(current=current, next=None, slides_left=0, job=None)
-    job = session.scalar(select(Job).where(Job.kind == CHANGE_JOB).order_by(Job.key.desc()).limit(1))
+    job = session.scalar(select(Job).where(Job.kind == kinds.CHANGE_RECIPE).order_by(Job.key.desc()).limit(1))
     left = session.scalars(select(func.count()).select_from(not_reembedded(session).subquery())).one()
     return Recipes(current=current, next=shown(state.next_recipe_key), slides_left=left, job=job and JobView.of(job))
 
@@ -73,9 +71,10 @@ def start_change(session: Session, recipe: Recipe, *, leave_out: bool = False) -
     state.next_recipe_key = recipe.key
     _offer_kept_bags(session, recipe.key)
     for keys in batched(session.scalars(not_reembedded(session).order_by(Slide.key)).all()):
-        enqueue_for_slides(session, REEMBED_JOB, keys, Priority.BACKLOG)
-    cancel(session, Job.kind == CHANGE_JOB)
-    enqueue(session, CHANGE_JOB, {"leave_out": leave_out}, priority=Priority.IDLE, subject=CHANGE_JOB)
+        enqueue_for_slides(session, kinds.REEMBED, keys, Priority.BACKLOG)
+    cancel(session, Job.kind == kinds.CHANGE_RECIPE)
+    payload = kinds.ChangeRecipePayload(leave_out=leave_out)
+    enqueue(session, kinds.CHANGE_RECIPE, payload, priority=Priority.IDLE, subject=kinds.CHANGE_RECIPE)
     return recipes(session)
 
 
@@ -83,7 +82,7 @@ def abandon_change(session: Session) -> Recipes:
     state = state_of(session)
     if state.next_recipe_key is None:
         raise Conflict("recipe_not_changing", "The archive is not changing its recipe, so there is nothing to cancel.")
-    cancel(session, Job.kind.in_((CHANGE_JOB, REEMBED_JOB)))
+    cancel(session, Job.kind.in_((kinds.CHANGE_RECIPE, kinds.REEMBED)))
     session.execute(delete(GenerationRow).where(GenerationRow.recipe_key == state.next_recipe_key))
     session.execute(delete(BagRow).where(BagRow.recipe_key == state.next_recipe_key, _has_bags_in_use(session)))
     session.execute(update(Slide).where(Slide.next_patches.is_not(None)).values(next_patches=None, next_coverage=None))
@@ -98,7 +97,7 @@ def follow_indexing(session: Session, slide: Slide, priority: Priority, *, new_b
         session.execute(delete(BagRow).where(BagRow.slide_key == slide.key, BagRow.recipe_key != state.recipe_key))
         slide.next_patches = slide.next_coverage = None
     if state.next_recipe_key is not None and slide.next_patches is None:
-        enqueue_for_slides(session, REEMBED_JOB, [slide.key], priority)
+        enqueue_for_slides(session, kinds.REEMBED, [slide.key], priority)
 
 
 def swap(session: Session, generation_id: int | None) -> int:
@@ -116,7 +115,7 @@ def swap(session: Session, generation_id: int | None) -> int:
         "next_coverage": None,
     }
     session.connection().execute(update(Slide).where(Slide.next_patches.is_not(None)).values(swapped))
-    cancel(session, Job.kind == REEMBED_JOB)
+    cancel(session, Job.kind == kinds.REEMBED)
     state = state_of(session)
     state.recipe_key, state.next_recipe_key, state.generation_id = state.next_recipe_key, None, generation_id
     session.execute(delete(GenerationRow).where(GenerationRow.id.is_distinct_from(generation_id)))

@@ -1,25 +1,46 @@
-"""Noticing that the archive's diagnoses are no longer those that its generation learned from."""
+"""When the search is fitted again: once the archive has doubled, or its diagnoses have drifted from the last fit's."""
 
 from collections import Counter
 from datetime import timedelta
 
-from sqlalchemy import func, select
+from sqlalchemy import func, select, update
 from sqlalchemy.orm import Session
 
 from parfocal.archive.handle import Archive
 from parfocal.db.base import AT_ONCE, now
+from parfocal.db.tables.features import GenerationRow
 from parfocal.db.tables.jobs import Job
 from parfocal.db.tables.slides import Slide
 from parfocal.index.generations import active_generation
-from parfocal.index.searchable import REFIT_JOB, has_doubled, request_refit
-from parfocal.jobs.queue import UNFINISHED, Priority
+from parfocal.jobs import kinds
+from parfocal.jobs.dispatch import wake_after_commit
+from parfocal.jobs.queue import UNFINISHED, Priority, enqueue
 from parfocal.search.columns import label_id
 
-_CHECK_JOB = "check_features"
-"""It may ask for a refit."""
 _FEWEST_CHANGES = 10
 _SHARE_CHANGED = 0.25
 _REST_AFTER_FAILURE = timedelta(days=1)
+
+
+def request_refit(session: Session, priority: Priority = Priority.UPKEEP) -> Job:
+    return enqueue(session, kinds.REFIT, priority=priority, subject=kinds.REFIT)
+
+
+def postpone_refit(session: Session, seconds: float) -> None:
+    waiting = update(Job).where(
+        Job.subject == kinds.REFIT, Job.status == "queued", Job.priority == Priority.UPKEEP.value
+    )
+    session.execute(waiting.values(run_after=now() + timedelta(seconds=seconds) if seconds else AT_ONCE))
+    wake_after_commit(session, "bulk")
+
+
+def refit_if_doubled(session: Session, row: GenerationRow) -> None:
+    if has_doubled(row):
+        request_refit(session)
+
+
+def has_doubled(row: GenerationRow) -> bool:
+    return any(added >= row.bags_fitted.get(magnification, 2) for magnification, added in row.bags_added.items())
 
 
 def census_of(session: Session) -> dict[str, int]:
@@ -44,10 +65,10 @@ def refit_if_drifted(archive: Archive) -> None:
 
 def hasten_refit(session: Session) -> str | None:
     """If a refit is under way, waiting or called for, its job, which is made due. Search is about to change then."""
-    if check := session.scalar(select(Job).where(Job.kind == _CHECK_JOB, UNFINISHED)):
+    if check := session.scalar(select(Job).where(Job.kind == kinds.CHECK_FEATURES, UNFINISHED)):  # It may ask for one.
         check.priority = Priority.SOMEONE_WAITS.value
         return check.id
-    job = session.scalar(select(Job).where(Job.subject == REFIT_JOB, UNFINISHED).order_by(Job.key).limit(1))
+    job = session.scalar(select(Job).where(Job.subject == kinds.REFIT, UNFINISHED).order_by(Job.key).limit(1))
     if job and job.status == "running":
         return job.id
     if not (job or ((row := active_generation(session)) and has_doubled(row)) or awaits_study(session)):
@@ -59,7 +80,7 @@ def hasten_refit(session: Session) -> str | None:
 
 
 def awaits_study(session: Session) -> bool:
-    last = session.scalar(select(Job).where(Job.subject == REFIT_JOB).order_by(Job.key.desc()).limit(1))
+    last = session.scalar(select(Job).where(Job.subject == kinds.REFIT).order_by(Job.key.desc()).limit(1))
     if last and last.status != "succeeded" and (not last.finished_at or now() - last.finished_at < _REST_AFTER_FAILURE):
         return False
     if (row := active_generation(session)) is None or not row.bags_fitted:

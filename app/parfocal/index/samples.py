@@ -12,9 +12,9 @@ from parfocal.archive.bags import features_of, stream_bags
 from parfocal.archive.handle import Archive
 from parfocal.db.tables.features import BagRow
 from parfocal.db.tables.slides import Slide
-from parfocal.index.descriptors import LABEL_COLUMNS, labels_of
 from parfocal.index.feature_lengths import Lengths, alike
 from parfocal.index.generations import Generation, median_vector
+from parfocal.metadata.search_labels import LABEL_COLUMNS, labels_of
 from parfocal.search.entries import VOTE, Descriptor
 from parfocal.search.evaluation.cohort import Member, lessons_of, sampled
 from parfocal.search.evaluation.progress import Report

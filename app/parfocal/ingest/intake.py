@@ -15,7 +15,7 @@ from parfocal.archive.recipes import refuse_slide_files_if_imported
 from parfocal.archive.roots import permitted, set_away
 from parfocal.archive.scratch import owned_folder
 from parfocal.archive.slides import SlideView
-from parfocal.archive.status import INDEX_JOB, queue_indexing
+from parfocal.archive.status import queue_indexing
 from parfocal.archive.tombstones import TombstoneKey, admit, by_content, by_file, by_size, by_stamp, deleted_among
 from parfocal.db.base import new_id
 from parfocal.db.tables.jobs import Job
@@ -23,12 +23,14 @@ from parfocal.db.tables.slides import Origin, Slide
 from parfocal.db.tables.statements import StatementSource
 from parfocal.errors import InvalidInput
 from parfocal.ingest.folders.registering import Registrar
+from parfocal.jobs import kinds
 from parfocal.jobs.queue import Priority
 from parfocal.jobs.views import JobView
 from parfocal.metadata.editing import describe_slide
-from parfocal.metadata.fields import Metadata, tidy
+from parfocal.metadata.fields import Metadata
 from parfocal.metadata.sheets.matching import give_rows_to_upload
 from parfocal.slides.discovery import SlideFile, fingerprint, slide_file
+from parfocal.text import tidy
 
 _INDEX_SUFFIXES = (".mrxs", ".vms", ".vmu")
 
@@ -121,7 +123,7 @@ def register_upload(
 
 
 def latest_indexing(slide: Slide) -> Select[Job]:
-    return select(Job).where(Job.slide_key == slide.key, Job.kind == INDEX_JOB).order_by(Job.key.desc()).limit(1)
+    return select(Job).where(Job.slide_key == slide.key, Job.kind == kinds.INDEX).order_by(Job.key.desc()).limit(1)
 
 
 def _if_maybe_deleted(archive: Archive, file: SlideFile) -> list[TombstoneKey]:

@@ -23,12 +23,13 @@ from parfocal.db.base import new_id, now
 from parfocal.db.tables.hospital import Upload
 from parfocal.db.tables.slides import Slide
 from parfocal.errors import Conflict, InvalidInput, NotFound, TooLarge
+from parfocal.file_names import DICOM_SUFFIXES, SLIDE_SUFFIXES
 from parfocal.ingest.intake import add_upload, latest_indexing, refuse_empty, upload_name
 from parfocal.ingest.partial_files import KEPT_FOR, last_written, partial_folder, place
 from parfocal.jobs.views import JobView
-from parfocal.metadata.fields import Metadata, tidy
+from parfocal.metadata.fields import Metadata
 from parfocal.metadata.patients import keys_to_find
-from parfocal.slides.discovery import DICOM_SUFFIXES, SLIDE_SUFFIXES
+from parfocal.text import tidy
 
 _CLIENTS_OWN_KEYS = frozenset({"filename", "filetype", "name", "type", "relativePath"})
 

@@ -5,11 +5,12 @@ from datetime import timedelta
 
 from sqlalchemy import delete, select
 
-from parfocal.db.base import Json, now
+from parfocal.db.base import now
 from parfocal.db.database import Database
 from parfocal.db.tables.jobs import Job, Lane
 from parfocal.errors import Unavailable
 from parfocal.jobs.faults import stored_fault
+from parfocal.jobs.kinds import Kind, Payload
 from parfocal.jobs.queue import enqueue
 from parfocal.jobs.workers import all_refuse, live_workers, trouble_of
 
@@ -17,10 +18,10 @@ _POLL_SECONDS = 0.004
 _WORKERS_LOOK_SECONDS = 0.25
 
 
-def ask(
+def run_and_wait(
     database: Database,
-    kind: str,
-    payload: Json,
+    kind: Kind[Payload],
+    payload: Payload,
     *,
     seconds: float,
     attachment: bytes | None = None,

@@ -3,11 +3,12 @@
 import os
 import socket
 import time
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from datetime import timedelta
 from functools import cache
+from typing import cast
 
 from sqlalchemy import ColumnElement, Select, bindparam, or_, select, update
 from sqlalchemy.orm import Session, aliased
@@ -15,10 +16,10 @@ from sqlalchemy.orm import Session, aliased
 from parfocal.db.base import AT_ONCE, Json, UtcTime, new_id, now
 from parfocal.db.database import Database
 from parfocal.db.tables.jobs import Job, Lane
-from parfocal.db.tables.slides import Root, Slide
 from parfocal.db.tables.state import State
 from parfocal.errors import ParfocalError
 from parfocal.jobs.faults import DATABASE_AWAY
+from parfocal.jobs.kinds import Kind, Payload
 from parfocal.jobs.queue import finish
 from parfocal.settings import Settings
 
@@ -39,11 +40,15 @@ class Lease:
     job_id: str
     kind: str
     slide_key: int | None
-    payload: Json
+    _payload: Json
     attachment: bytes | None
     progress: float = 0.0
     lost: bool = False
     succeeded: bool = False
+
+    def payload_of(self, kind: Kind[Payload]) -> Payload:
+        assert kind == self.kind
+        return cast(Payload, self._payload)
 
     def report(self, progress: float) -> None:
         """Cheap enough to call often: the next heartbeat stores it."""
@@ -96,17 +101,17 @@ def worker_name(pid: int | None = None) -> str:
     return f"{socket.gethostname()}:{pid or os.getpid()}"
 
 
-def has_due_job(database: Database, lane: Lane, refused_kinds: Collection[str] = ()) -> bool:
+def has_due_job(database: Database, lane: Lane, *conditions: ColumnElement[bool]) -> bool:
     with database.read() as session:
-        return session.scalar(_next_due(lane, frozenset(refused_kinds))) is not None
+        return session.scalar(_next_due(lane).where(*conditions)) is not None
 
 
-def claim(database: Database, lane: Lane, seconds: float, refused_kinds: Collection[str] = ()) -> Lease | None:
+def claim(database: Database, lane: Lane, seconds: float, *conditions: ColumnElement[bool]) -> Lease | None:
     """The attempt is counted before any work, so a slide that kills its worker is not tried for ever."""
-    if not has_due_job(database, lane, refused_kinds):
+    if not has_due_job(database, lane, *conditions):
         return None
     with database.write() as session:
-        if (job := session.scalar(_next_due(lane, frozenset(refused_kinds)))) is None:
+        if (job := session.scalar(_next_due(lane).where(*conditions))) is None:
             return None
         job.status, job.attempts, job.progress, job.started_at = "running", job.attempts + 1, 0.0, now()
         job.worker, job.lease_token, job.lease_until = worker_name(), new_id(), now() + timedelta(seconds=seconds)
@@ -137,20 +142,15 @@ def _queue_again(job: Job, wait_seconds: float) -> None:
 
 
 @cache
-def _next_due(lane: Lane, refused_kinds: frozenset[str]) -> Select[Job]:
+def _next_due(lane: Lane) -> Select[Job]:
     other = aliased(Job)
     busy_subjects = select(other.subject).where(other.status == "running", other.subject.is_not(None))
-    # Given NOT EXISTS, Postgres sorts the whole backlog instead of taking the first job from the index.
-    on_absent_share = select(Root.away).join(Slide).where(Slide.key == Job.slide_key).scalar_subquery()
     query = select(Job).where(
         Job.status == "queued",
         Job.lane == lane,
         Job.run_after <= bindparam("now", callable_=now, type_=UtcTime),
         or_(Job.subject.is_(None), Job.subject.not_in(busy_subjects)),
-        on_absent_share.is_not(True),
     )
-    if refused_kinds:
-        query = query.where(Job.kind.not_in(refused_kinds))
     if lane == "bulk":
         query = query.where(~select(State.id).where(State.paused).exists())
     return query.order_by(Job.priority, Job.key).limit(1)

@@ -7,11 +7,12 @@ from enum import IntEnum
 from sqlalchemy import ColumnElement, insert, select, update
 from sqlalchemy.orm import Session
 
-from parfocal.db.base import Json, now
+from parfocal.db.base import now
 from parfocal.db.events import emit
 from parfocal.db.tables.jobs import Job, JobStatus, Lane
 from parfocal.errors import NotFound, ParfocalError
 from parfocal.jobs.dispatch import wake_after_commit
+from parfocal.jobs.kinds import Kind, Payload
 
 UNFINISHED = Job.status.in_(("queued", "running"))
 
@@ -25,8 +26,8 @@ class Priority(IntEnum):
 
 def enqueue(
     session: Session,
-    kind: str,
-    payload: Json | None = None,
+    kind: Kind[Payload],
+    payload: Payload | None = None,
     *,
     priority: Priority = Priority.SOMEONE_WAITS,
     subject: str | None = None,
@@ -55,7 +56,7 @@ def enqueue(
     return job
 
 
-def enqueue_for_slides(session: Session, kind: str, slide_keys: Sequence[int], priority: Priority) -> None:
+def enqueue_for_slides(session: Session, kind: Kind[None], slide_keys: Sequence[int], priority: Priority) -> None:
     """One job a slide, replacing any unfinished one of that kind, which would work from outdated facts."""
     if not slide_keys:
         return

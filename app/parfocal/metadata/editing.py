@@ -12,10 +12,11 @@ from parfocal.db.tables.slides import Slide
 from parfocal.db.tables.statements import StatementSource
 from parfocal.jobs.queue import Priority
 from parfocal.metadata.claims import Claim, ClaimSource
-from parfocal.metadata.fields import KEPT, LABELS, Metadata, Spellings, same
+from parfocal.metadata.fields import KEPT, LABELS, Metadata, same
 from parfocal.metadata.patients import Identity, keys_to_find
 from parfocal.metadata.precedence import Description
 from parfocal.metadata.refreshing import description_of, refresh_metadata
+from parfocal.metadata.spellings import Spellings
 from parfocal.metadata.statements import add_statements, carry_over
 
 

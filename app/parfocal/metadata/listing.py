@@ -3,14 +3,17 @@
 from collections import Counter
 from typing import Literal, get_args
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, Field
 from sqlalchemy import ColumnElement, func, or_, select
 from sqlalchemy.orm import Session
 
 from parfocal.archive.slides import SlideView
 from parfocal.db.paging import Page, Paging, newest_first
 from parfocal.db.tables.slides import Slide, SlideStatus, Term
-from parfocal.metadata.fields import IDENTIFIERS, LABELS, has_any, stored_filters, tidy
+from parfocal.metadata.fields import IDENTIFIERS, LABELS
+from parfocal.metadata.spellings import has_any, stored_filters
+from parfocal.text import tidy
+from parfocal.validation import StrictModel
 
 Facet = Literal["status", "site", "diagnosis", "stain", "preparation"]
 FACETS: tuple[Facet, ...] = get_args(Facet)
@@ -19,10 +22,8 @@ _MOST_VALUES = 200
 _MOST_WORDS = 6
 
 
-class SlideFilter(BaseModel):
+class SlideFilter(StrictModel):
     """Repeat a field to accept any of its values. An empty value accepts slides where the field is blank."""
-
-    model_config = ConfigDict(extra="forbid")
 
     q: str | None = Field(None, max_length=200, description="Words to look for in the name and the metadata.")
     status: list[SlideStatus] = []

@@ -14,11 +14,10 @@ from parfocal.db.changes import record_changes
 from parfocal.db.tables.slides import Slide
 from parfocal.jobs.queue import Priority
 from parfocal.metadata.claims import Claims
-from parfocal.metadata.fields import IDENTIFIERS, KEPT, LABELS, Spellings
+from parfocal.metadata.fields import IDENTIFIERS, KEPT, LABELS
 from parfocal.metadata.patients import group_if_alone, regroup
 from parfocal.metadata.precedence import Description, describe
-
-REFRESH_JOB = "refresh_metadata"
+from parfocal.metadata.spellings import Spellings
 
 _WRITTEN = (
     *(*IDENTIFIERS, *LABELS, "stated_mpp", "attributes", "diagnosis_inherited", "diagnosis_preliminary"),

@@ -12,7 +12,7 @@ from parfocal.archive.tombstones import by_accession, pseudonyms
 from parfocal.db.paging import Page, Paging, newest_first
 from parfocal.db.tables.audit import AuditEntry
 from parfocal.db.tables.slides import Slide
-from parfocal.metadata.fields import Text
+from parfocal.text import Text
 
 
 def _in_utc(moment: datetime) -> datetime:

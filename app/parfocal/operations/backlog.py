@@ -7,7 +7,7 @@ from sqlalchemy import ColumnElement, func, or_, select, update
 from sqlalchemy.orm import Session, aliased
 
 from parfocal.archive.recipes import stored_recipe
-from parfocal.archive.status import INDEX_JOB, LEFT_OUT
+from parfocal.archive.status import LEFT_OUT
 from parfocal.db.base import AT_ONCE
 from parfocal.db.database import state_of
 from parfocal.db.paging import Page, Paging, newest_first
@@ -15,10 +15,9 @@ from parfocal.db.tables.jobs import Job, JobStatus
 from parfocal.db.tables.slides import Root, Slide
 from parfocal.db.tables.state import State
 from parfocal.errors import Conflict
-from parfocal.index.estimates import REEMBED_JOB, SLIDE_JOBS, seconds_for
-from parfocal.index.recipe_change import CHANGE_JOB
+from parfocal.index.estimates import seconds_for
 from parfocal.ingest.fingerprints import DUPLICATE
-from parfocal.jobs import queue
+from parfocal.jobs import kinds, queue
 from parfocal.jobs.dispatch import wake_after_commit
 from parfocal.jobs.faults import NOT_THE_SLIDES_FAULT
 from parfocal.jobs.views import JobView
@@ -29,7 +28,7 @@ _LISTED = Job.expires_at.is_(None)
 _CURRENT = ~select(_later.key).where(_later.subject == Job.subject, _later.key > Job.key).exists()
 _STOPPED = Job.status.in_(("failed", "cancelled"))
 _OF_PAST_CHANGE = (
-    Job.kind.in_((REEMBED_JOB, CHANGE_JOB))
+    Job.kind.in_((kinds.REEMBED, kinds.CHANGE_RECIPE))
     & ~select(State.next_recipe_key).where(State.next_recipe_key.is_not(None)).exists()
     & ~select(Slide.key).where(Slide.key == Job.slide_key, Slide.error_code == LEFT_OUT[0]).exists()
 )
@@ -81,13 +80,13 @@ def summary(session: Session, workers: int) -> Summary:
         unfinished.where(queue.UNFINISHED, _LISTED).group_by(Job.status, Job.kind)
     ):
         counts[status] += count
-        if kind in SLIDE_JOBS:
+        if kind in kinds.OF_A_SLIDE:
             left, under_way, oldest = left + count, under_way + progress, [*oldest, created_at]
     stopped = select(Job.status, func.count()).where(_STOPPED, _LISTED, _MATTERS).group_by(Job.status)
     counts |= dict(session.execute(stopped).all())
-    finished = select(func.count()).where(Job.status.in_(("succeeded", "failed")), Job.kind.in_(SLIDE_JOBS))
+    finished = select(func.count()).where(Job.status.in_(("succeeded", "failed")), Job.kind.in_(kinds.OF_A_SLIDE))
     done = session.scalars(finished.where(Job.finished_at >= min(oldest))).one() if left else 0
-    kind = REEMBED_JOB if state.next_recipe_key else INDEX_JOB
+    kind = kinds.REEMBED if state.next_recipe_key else kinds.INDEX
     return Summary(
         paused=state.paused,
         **counts,
@@ -136,7 +135,7 @@ def retry_job(session: Session, job_id: str) -> JobView:
 
 def retry_all(session: Session) -> Affected:
     """A slide that is itself at fault would only fail again, and is left alone."""
-    curable = or_(Job.kind != INDEX_JOB, Job.error_code.in_(NOT_THE_SLIDES_FAULT), Job.status != "failed")
+    curable = or_(Job.kind != kinds.INDEX, Job.error_code.in_(NOT_THE_SLIDES_FAULT), Job.status != "failed")
     return _retry(session, curable & ~_OF_PAST_CHANGE)
 
 
@@ -155,5 +154,5 @@ def _retry(session: Session, which: ColumnElement[bool]) -> Affected:
 
 
 def _set_on_slides(session: Session, which: ColumnElement[bool], **values: str | None) -> None:
-    indexed = select(Job.slide_key).where(which, Job.kind == INDEX_JOB)
+    indexed = select(Job.slide_key).where(which, Job.kind == kinds.INDEX)
     session.connection().execute(update(Slide).where(Slide.key.in_(indexed)).values(values))

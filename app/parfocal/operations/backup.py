@@ -16,13 +16,13 @@ from sqlalchemy.orm import Session
 from parfocal.access import audit
 from parfocal.archive.handle import Archive
 from parfocal.archive.recipes import stored_recipe
-from parfocal.archive.roots import on_disk, storable
 from parfocal.db.base import Base, is_id, now
 from parfocal.db.batches import batched
 from parfocal.db.database import state_of
 from parfocal.db.tables.slides import Root, Slide
 from parfocal.deletion.leftovers import retry_emptying_write_ahead_log
 from parfocal.errors import Conflict, InvalidInput, NotFound
+from parfocal.file_names import on_disk, storable
 from parfocal.operations.table_dumps import dump_table
 from parfocal.settings import Settings
 from parfocal_migrations.upgrade import REVISIONS

@@ -13,8 +13,7 @@ from parfocal.db.base import now
 from parfocal.db.tables.access import BrowserSession
 from parfocal.db.tables.hospital import Delivery, IdempotentRequest, Pacs, SeenSeries, Upload, Webhook
 from parfocal.db.tables.jobs import Job, Worker
-from parfocal.deletion.rows import FETCH_JOB
-from parfocal.index.searchable import REFIT_JOB
+from parfocal.jobs import kinds
 from parfocal.settings import Settings
 
 _LEEWAY = timedelta(minutes=1)
@@ -39,14 +38,14 @@ def _timers(session: Session, settings: Settings) -> list[_Timer]:
     slowest = select(func.max(Pacs.poll_seconds), func.max(Pacs.settle_seconds))
     poll_seconds, settle_seconds = (seconds or 0 for seconds in session.execute(slowest).one())
     retry_seconds = min(settings.retry_seconds * 2.0 ** min(settings.max_attempts, 40), 365 * _DAY)
-    queued, fetch = Job.status == "queued", Job.kind == FETCH_JOB
+    queued, fetch = Job.status == "queued", Job.kind == kinds.FETCH
     return [
         _Timer(Job.run_after, 0, queued & (Job.created_at > now() + _LEEWAY) & (Job.attempts == 0) & ~fetch),
         _Timer(Job.run_after, max(retry_seconds, _MINUTE), queued & ~fetch),
         _Timer(Job.run_after, max(retry_seconds, settle_seconds, 15 * _MINUTE), queued & fetch),
         _Timer(Job.lease_until, settings.lease_seconds, Job.status == "running"),
         _Timer(Job.expires_at, max(settings.interactive_seconds, _HOUR)),
-        _Timer(Job.finished_at, 0, Job.subject == REFIT_JOB),
+        _Timer(Job.finished_at, 0, Job.subject == kinds.REFIT),
         _Timer(Worker.seen_at, 0),
         _Timer(Pacs.poll_after, max(poll_seconds, 5 * _MINUTE)),
         _Timer(Pacs.list_all_after, _DAY),

@@ -12,14 +12,14 @@ from sqlalchemy import func, select, text
 
 from parfocal.archive.handle import Archive
 from parfocal.archive.recipes import current_recipe, named_recipe
-from parfocal.archive.roots import is_reachable, on_disk
+from parfocal.archive.roots import is_reachable
 from parfocal.db.base import now
 from parfocal.db.database import state_of
 from parfocal.db.tables.jobs import Job
 from parfocal.db.tables.slides import Root, Slide
 from parfocal.errors import ParfocalError
+from parfocal.file_names import on_disk
 from parfocal.ingest.folders.watching import WatchSettings
-from parfocal.jobs.leases import has_due_job
 from parfocal.jobs.workers import live_workers, troubles
 from parfocal.operations.clock import times_ahead
 from parfocal.operations.findings import Finding, fault, ok, warning
@@ -156,7 +156,7 @@ def _jobs(archive: Archive) -> Iterator[Finding]:
         old = session.scalar(select(Job.key).where(overdue).limit(1))
     if paused:
         yield warning("jobs", "Jobs are paused.", "Run `parfocal jobs resume`.")
-    elif old and not (alive or explained) and has_due_job(archive.database, "bulk"):
+    elif old and not (alive or explained) and archive.has_due_job("bulk"):
         message = "Jobs are waiting and no worker is taking them."
         if archive.settings.embedded:
             yield warning("jobs", message, "They go on when you run `parfocal serve` or `parfocal worker`.")

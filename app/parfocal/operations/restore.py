@@ -14,7 +14,6 @@ from sqlalchemy.exc import OperationalError
 from sqlalchemy.orm import Session
 
 from parfocal.archive.handle import Archive
-from parfocal.archive.roots import on_disk
 from parfocal.archive.scratch import scratch_folder
 from parfocal.archive.status import follow_job
 from parfocal.db.base import Base, new_id
@@ -22,6 +21,7 @@ from parfocal.db.database import state_of
 from parfocal.db.tables.access import BrowserSession
 from parfocal.db.tables.jobs import Worker
 from parfocal.errors import Conflict, InvalidInput
+from parfocal.file_names import on_disk
 from parfocal.jobs.leases import release, running
 from parfocal.operations.backup import FILES, MANIFEST, TABLES, Advance, Manifest, copy
 from parfocal.operations.old_tables import tables_as_of

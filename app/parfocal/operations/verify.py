@@ -12,19 +12,22 @@ from sqlalchemy.orm import Session
 
 from parfocal.archive.bags import features_of, load_bags
 from parfocal.archive.handle import Archive
-from parfocal.archive.roots import is_reachable, on_disk
+from parfocal.archive.roots import is_reachable
 from parfocal.archive.slides import slide_path
-from parfocal.archive.status import INDEX_JOB, mark_faulty, queue_indexing
+from parfocal.archive.status import mark_faulty, queue_indexing
 from parfocal.db.batches import batched
 from parfocal.db.database import state_of
 from parfocal.db.tables.features import BagRow, DescriptorRow, RecipeRow
 from parfocal.db.tables.jobs import Job
 from parfocal.db.tables.slides import Root, Slide
 from parfocal.errors import Conflict, SlideError
+from parfocal.file_names import on_disk
 from parfocal.index.descriptors import entries
 from parfocal.index.feature_lengths import misscaled_slides
 from parfocal.index.generations import active_generation, load_generation
-from parfocal.index.live_index import View
+from parfocal.index.live_index import live_index
+from parfocal.index.snapshots import View
+from parfocal.jobs import kinds
 from parfocal.jobs.queue import UNFINISHED, Priority
 from parfocal.metadata.sheets.matching import places_of
 from parfocal.operations.findings import Finding, fault, ok, warning
@@ -152,7 +155,7 @@ class Verification:
     def _check_rows(self, session: Session, slides: Sequence[Slide]) -> None:
         keys, state = [slide.key for slide in slides], state_of(session)
         awaited = set(
-            session.scalars(select(Job.slide_key).where(Job.slide_key.in_(keys), Job.kind == INDEX_JOB, UNFINISHED))
+            session.scalars(select(Job.slide_key).where(Job.slide_key.in_(keys), Job.kind == kinds.INDEX, UNFINISHED))
         )
         described = set(
             session.scalars(
@@ -196,7 +199,7 @@ class Verification:
                 self._found["wrong_scale"] += session.scalars(select(Slide.id).where(Slide.key.in_(keys)))
 
     def _check_index(self) -> None:
-        with suppress(Conflict), self._archive.live_index.reading() as (session, view):
+        with suppress(Conflict), live_index(self._archive).reading() as (session, view):
             described = select(DescriptorRow.slide_key).where(DescriptorRow.generation_id == view.generation_id)
             keys = session.scalars(described.order_by(DescriptorRow.slide_key)).all()
             if len(keys) != len(view.index):

@@ -8,13 +8,14 @@ from parfocal.archive.handle import Archive
 from parfocal.archive.packing import by_magnification, unpack
 from parfocal.db.tables.slides import Slide
 from parfocal.errors import Conflict
-from parfocal.jobs.awaited import ask
+from parfocal.index.live_index import live_index
+from parfocal.jobs import kinds
+from parfocal.jobs.awaited import run_and_wait
 from parfocal.queries.by_slide import rank
 from parfocal.queries.replies import SearchReply
 from parfocal.queries.requests import SearchOptions
 from parfocal.slides.discovery import fingerprint, slide_file
 
-EMBED_FILE_JOB = "embed_file"
 _MOST_SECONDS = 3600
 
 
@@ -30,11 +31,11 @@ def indexed_copy(archive: Archive, path: Path) -> Slide | None:
 
 
 def search_file(archive: Archive, path: Path, options: SearchOptions, fallback_mpp: float | None = None) -> SearchReply:
-    with archive.live_index.reading() as (_, view):
+    with live_index(archive).reading() as (_, view):
         recipe_key = view.generation.recipe_key
-    payload = {"path": str(slide_file(path).path.resolve()), "fallback_mpp": fallback_mpp}
-    answer = ask(archive.database, EMBED_FILE_JOB, payload, seconds=_MOST_SECONDS, lane="bulk")
-    with archive.live_index.reading() as (session, view):
+    payload = kinds.EmbedFilePayload(path=str(slide_file(path).path.resolve()), fallback_mpp=fallback_mpp)
+    answer = run_and_wait(archive.database, kinds.EMBED_FILE, payload, seconds=_MOST_SECONDS, lane="bulk")
+    with live_index(archive).reading() as (session, view):
         if view.generation.recipe_key != recipe_key:
             raise Conflict("recipe_changed", "The archive changed its recipe during this search. Search again.")
         features = by_magnification(unpack(answer)["features"])

@@ -12,7 +12,8 @@ from parfocal.archive.handle import Archive
 from parfocal.archive.slides import get_slide, not_indexed
 from parfocal.db.tables.slides import Slide
 from parfocal.index.descriptors import entries
-from parfocal.index.live_index import View
+from parfocal.index.live_index import live_index
+from parfocal.index.snapshots import View
 from parfocal.metadata.patients import slides_of_patient
 from parfocal.queries.plan import Plan, plan_for
 from parfocal.queries.replies import Agreement, SearchReply, reply_to
@@ -25,7 +26,7 @@ from parfocal.training.predictions import predictions_for
 
 
 def search_slide(archive: Archive, request: SearchRequest) -> SearchReply:
-    with archive.live_index.reading() as (session, view):
+    with live_index(archive).reading() as (session, view):
         slide = get_slide(session, request.slide_id)
         entry = next(entries(session, view.generation_id, [slide.key]), None)
         if entry is None:

@@ -2,10 +2,11 @@
 
 from typing import Annotated, Literal
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import ConfigDict, Field
 
 from parfocal.search.choices import Exclusion, Method
 from parfocal.settings import MAX_K
+from parfocal.validation import StrictModel
 from parfocal_models.choices import Magnification
 
 FilterField = Literal["site", "diagnosis", "institution", "stain", "preparation", "patient", "accession"]
@@ -15,10 +16,8 @@ SlideId = Annotated[str, Field(max_length=100)]
 MAX_EXAMPLES = 20
 
 
-class Region(BaseModel):
+class Region(StrictModel):
     """A rectangle in level-0 pixels."""
-
-    model_config = ConfigDict(extra="forbid")
 
     x: Pixels
     y: Pixels
@@ -26,18 +25,14 @@ class Region(BaseModel):
     height: Annotated[Pixels, Field(gt=0)]
 
 
-class Example(BaseModel):
+class Example(StrictModel):
     """An earlier hit that was what the user wanted."""
-
-    model_config = ConfigDict(extra="forbid")
 
     slide_id: SlideId
     region: Region | None = Field(None, description="The hit's region, in a region or image search.")
 
 
-class SearchOptions(BaseModel):
-    model_config = ConfigDict(extra="forbid")
-
+class SearchOptions(StrictModel):
     method: Method | None = Field(None, description="By default, the one that does best on this archive.")
     magnifications: list[Magnification] | None = Field(None, min_length=1, description="By default, all the query has.")
     k: int = Field(10, ge=1, le=MAX_K)

@@ -7,8 +7,9 @@ from sqlalchemy.orm import Session
 
 from parfocal.db.tables.slides import Slide
 from parfocal.errors import InvalidInput
-from parfocal.index.descriptors import labels_of
-from parfocal.metadata.fields import IDENTIFIERS, has_any, stored_filters
+from parfocal.metadata.fields import IDENTIFIERS
+from parfocal.metadata.search_labels import labels_of
+from parfocal.metadata.spellings import has_any, stored_filters
 from parfocal.queries.requests import SearchOptions
 from parfocal.search.entries import GROUP
 from parfocal.search.query import Scope

@@ -10,13 +10,9 @@ from pathlib import Path
 from typing import TypeVar
 
 from parfocal.errors import Conflict, SlideError
+from parfocal.file_names import DICOM_SUFFIXES, SLIDE_SUFFIXES
 from parfocal.slides.companions import listed_names
 
-SLIDE_SUFFIXES = frozenset(
-    {".avs", ".bif", ".btf", ".czi", ".mrxs", ".ndpi", ".qptiff", ".scn", ".svs", ".svslide", ".tf2", ".tf8"}
-    | {".tif", ".tiff", ".vms", ".vmu"}
-)
-DICOM_SUFFIXES = frozenset({".dcm", ".dicom"})
 _UNSUPPORTED_SUFFIXES = frozenset({".isyntax", ".i2syntax", ".vsi", ".kfb", ".sdpc", ".zarr"})
 _SYSTEM_NAMES = frozenset(
     {"thumbs.db", "desktop.ini", "__macosx", "@eadir", "dicomdir", "lost+found", "system volume information"}

@@ -13,7 +13,7 @@ from parfocal.db.paging import Page, Paging, newest_first
 from parfocal.db.tables.training import ClassifierRow
 from parfocal.errors import Conflict, NotFound
 from parfocal.jobs.views import JobView
-from parfocal.metadata.fields import tidy
+from parfocal.text import tidy
 from parfocal.training.predictions import request_predictions
 from parfocal.training.reports import Details, Summary, classifier_report
 from parfocal_models.training.settings import ClassifierSettings

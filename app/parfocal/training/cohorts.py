@@ -11,8 +11,8 @@ from sqlalchemy.orm import Session
 from parfocal.db.database import state_of
 from parfocal.db.tables.slides import Slide
 from parfocal.errors import Conflict, InvalidInput
-from parfocal.index.descriptors import LABEL_COLUMNS, labels_of
 from parfocal.metadata.fields import IDENTIFIERS, LABELS, same
+from parfocal.metadata.search_labels import LABEL_COLUMNS, labels_of
 from parfocal_models.training.settings import ArchiveSettings, ByolSettings, ClassifierSettings
 
 FEWEST_PATIENTS = 3

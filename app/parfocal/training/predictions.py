@@ -12,12 +12,11 @@ from parfocal.db.tables.jobs import Job
 from parfocal.db.tables.slides import Slide
 from parfocal.db.tables.state import State
 from parfocal.db.tables.training import ClassifierRow, PredictionRow
+from parfocal.jobs import kinds
 from parfocal.jobs.queue import Priority, enqueue
 from parfocal.training.cohorts import passes
 from parfocal.training.provenance import learned_from, learned_from_patient
 from parfocal_models.classifiers.evidence import Evidence
-
-PREDICT_JOB = "predict"
 
 IN_USE = ClassifierRow.active & (ClassifierRow.recipe_key == select(State.recipe_key).scalar_subquery())
 """A change of recipe retires a classifier: the new features would mean nothing to it."""
@@ -85,4 +84,4 @@ def request_predictions(session: Session, which_bags: ColumnElement[bool]) -> Jo
         .distinct()
     )
     session.execute(insert(PredictionRow).from_select(["slide_key", "classifier_key", "pending"], unseen))
-    return enqueue(session, PREDICT_JOB, priority=Priority.UPKEEP, subject=PREDICT_JOB)
+    return enqueue(session, kinds.PREDICT, priority=Priority.UPKEEP, subject=kinds.PREDICT)

@@ -5,13 +5,12 @@ from sqlalchemy.orm import Session
 
 from parfocal.archive.handle import Archive
 from parfocal.db.tables.jobs import Job
+from parfocal.jobs import kinds
 from parfocal.jobs.queue import UNFINISHED, enqueue
 from parfocal.jobs.views import JobView
-from parfocal.metadata.fields import stored_filters
+from parfocal.metadata.spellings import stored_filters
 from parfocal.training.cohorts import select_cohort
 from parfocal_models.training.settings import ArchiveSettings, TissueSettings, TrainingSettings
-
-TRAIN_JOB = "train"
 
 
 def start_training(archive: Archive, settings: TrainingSettings) -> JobView:
@@ -21,9 +20,9 @@ def start_training(archive: Archive, settings: TrainingSettings) -> JobView:
             settings = _checked(session, settings)
     payload = settings.model_dump(mode="json")
     with archive.write() as session:
-        unfinished = session.scalars(select(Job).where(Job.kind == TRAIN_JOB, UNFINISHED))
+        unfinished = session.scalars(select(Job).where(Job.kind == kinds.TRAIN, UNFINISHED))
         same = next((job for job in unfinished if job.payload == payload), None)
-        return JobView.of(same or enqueue(session, TRAIN_JOB, payload))
+        return JobView.of(same or enqueue(session, kinds.TRAIN, payload))
 
 
 def _checked(session: Session, settings: ArchiveSettings) -> ArchiveSettings:

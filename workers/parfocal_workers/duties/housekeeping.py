@@ -9,12 +9,25 @@ from parfocal.archive.handle import Archive
 from parfocal.db.base import now
 from parfocal.db.batches import batched
 from parfocal.db.database import state_of
+from parfocal.db.tables.hospital import IdempotentRequest
 from parfocal.db.tables.jobs import Job
 from parfocal.db.tables.state import Change
 from parfocal.deletion.leftovers import finish_interrupted_deletions
+from parfocal.hospital.webhooks.deliveries import drop_undeliverable
+from parfocal.ingest.partial_files import remove_abandoned
+from parfocal.ingest.resumable_uploads import forget_expired
 
 JOB_DAYS = 30
 RECENT_CHANGES = 100_000
+
+
+def prune(archive: Archive) -> None:
+    """Removes uploads, events and replies that have outlived their use."""
+    remove_abandoned(archive.settings)
+    forget_expired(archive)
+    drop_undeliverable(archive)
+    with archive.write() as session:
+        session.execute(delete(IdempotentRequest).where(IdempotentRequest.expires_at < now()))
 
 
 def tidy_up(archive: Archive) -> None:

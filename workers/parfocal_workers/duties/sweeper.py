@@ -11,7 +11,7 @@ from parfocal.db.base import now
 from parfocal.db.tables.jobs import Job, Lane
 from parfocal.errors import Unavailable
 from parfocal.jobs.dispatch import wake_after_commit
-from parfocal.jobs.leases import has_due_job, release, retry_or_fail, running
+from parfocal.jobs.leases import release, retry_or_fail, running
 
 _WORKER_LOST = Unavailable(
     "worker_lost",
@@ -29,7 +29,7 @@ def sweep(archive: Archive) -> None:
         with archive.write() as session:
             session.execute(delete(Job).where(expired))
     for lane in get_args(Lane):
-        if has_due_job(archive.database, lane):
+        if archive.has_due_job(lane):
             archive.dispatcher.wake(lane)
     audit.collect(archive.database, archive.settings)
 

@@ -8,6 +8,7 @@ from parfocal.db.tables.hospital import Pacs
 from parfocal.errors import NotFound, ParfocalError, Unavailable
 from parfocal.hospital.pacs.connections import get_pacs
 from parfocal.hospital.pacs.dicomweb import UNREACHABLE, DicomWeb
+from parfocal.jobs import kinds
 from parfocal.jobs.leases import Lease, release
 from parfocal_workers.jobs.pacs_transfer import Deleted, Transfer
 
@@ -19,7 +20,7 @@ _LONGEST_WAIT_SECONDS = 900
 
 def fetch(archive: Archive, lease: Lease) -> None:
     with archive.read() as session:
-        pacs = get_pacs(session, lease.payload["pacs"])
+        pacs = get_pacs(session, lease.payload_of(kinds.FETCH)["pacs"])
     try:
         with DicomWeb(pacs) as client:
             result = _fetch_all(archive, lease, pacs, client)
@@ -33,7 +34,8 @@ def fetch(archive: Archive, lease: Lease) -> None:
 
 def _fetch_all(archive: Archive, lease: Lease, pacs: Pacs, client: DicomWeb) -> dict[str, object]:
     """A series that fails does not keep the others back."""
-    found = client.find(lease.payload["accession"], lease.payload["study_uid"], lease.payload["series_uid"])
+    payload = lease.payload_of(kinds.FETCH)
+    found = client.find(payload["accession"], payload["study_uid"], payload["series_uid"])
     slide_ids, faults, deleted = [], [], 0
     for done, series in enumerate(found):
         lease.report(done / len(found))
@@ -48,7 +50,7 @@ def _fetch_all(archive: Archive, lease: Lease, pacs: Pacs, client: DicomWeb) -> 
             faults.append(error)
     if faults:
         raise max(faults, key=lambda fault: isinstance(fault, Unavailable))
-    if lease.payload["asked"] and not slide_ids and not deleted:
+    if payload["asked"] and not slide_ids and not deleted:
         raise NotFound(
             "not_in_pacs", f"The PACS {pacs.name} has no whole-slide series of this. Ask again once it is scanned."
         )

@@ -21,14 +21,16 @@ from parfocal.db.tables.hospital import FetchedSeries, Pacs
 from parfocal.db.tables.slides import Slide
 from parfocal.errors import ParfocalError, TooLarge, Unavailable
 from parfocal.hospital.pacs.dicomweb import DicomWeb, Series
-from parfocal.hospital.pacs.polling import fetch_unasked, tombstone_keys_of
+from parfocal.hospital.pacs.fetches import fetch_unasked, tombstone_keys_of
 from parfocal.ingest.intake import register_upload, upload_folder
 from parfocal.ingest.partial_files import partial_folder, place, transfer_lock
+from parfocal.jobs import kinds
 from parfocal.jobs.leases import Lease, LeaseLost
 from parfocal.jobs.queue import Priority
-from parfocal.metadata.fields import MAX_TEXT, Metadata, tidy
+from parfocal.metadata.fields import Metadata
 from parfocal.metadata.statements import await_content
 from parfocal.slides.discovery import slide_file
+from parfocal.text import MAX_TEXT, tidy
 
 _CONTAINER_IDENTIFIER = 0x00400512
 _HEADER_FIELDS = ("SOPInstanceUID", "PatientID", "IssuerOfPatientID", "AccessionNumber", "ContainerIdentifier")
@@ -169,13 +171,14 @@ class Transfer:
 
     def _look_again_later(self, session: Session) -> None:
         """A request is served at once, perhaps while the scanner is still sending. Polling watches by itself."""
-        if self.lease.payload["asked"] or self.pacs.poll == "off":
+        if self.lease.payload_of(kinds.FETCH)["asked"] or self.pacs.poll == "off":
             job = fetch_unasked(session, self.pacs, self.series)
             job.run_after = now() + timedelta(seconds=self.pacs.settle_seconds)
 
     def _check_not_deleted(self, session: Session) -> None:
         """Only a request for this very series brings back a deleted slide, and nothing a deleted patient."""
-        if self.lease.payload["asked"] and self.lease.payload["series_uid"]:
+        payload = self.lease.payload_of(kinds.FETCH)
+        if payload["asked"] and payload["series_uid"]:
             admit(session, tombstone_keys_of(self.series))
         elif deleted_among(session, tombstone_keys_of(self.series)):
             raise Deleted

@@ -9,9 +9,10 @@ from parfocal.archive.handle import Archive
 from parfocal.db.base import Json
 from parfocal.db.database import state_of
 from parfocal.db.tables.training import ClassifierRow, PredictionRow
+from parfocal.jobs import kinds
 from parfocal.jobs.leases import Lease
 from parfocal.jobs.queue import Priority, enqueue
-from parfocal.training.predictions import IN_USE, PREDICT_JOB
+from parfocal.training.predictions import IN_USE
 from parfocal_models.classifiers.bags import SlideTiles
 from parfocal_models.classifiers.classifier import Classifier
 
@@ -44,7 +45,7 @@ def predict(archive: Archive, lease: Lease) -> None:
         lease.report(start / len(pending))
     with lease.write() as session:
         if len(pending) == _PER_JOB:
-            enqueue(session, PREDICT_JOB, priority=Priority.BACKLOG, subject=PREDICT_JOB)
+            enqueue(session, kinds.PREDICT, priority=Priority.BACKLOG, subject=kinds.PREDICT)
         lease.succeed(session, {"predictions": len(pending)})
 
 

@@ -5,6 +5,7 @@ import time
 from sqlalchemy import delete, func, select
 from sqlalchemy.orm import Session
 
+from parfocal.archive.bags import patch_counts
 from parfocal.archive.handle import Archive
 from parfocal.archive.recipes import stored_recipe
 from parfocal.archive.status import queue_indexing
@@ -14,9 +15,9 @@ from parfocal.db.tables.features import BagRow
 from parfocal.db.tables.jobs import Job
 from parfocal.db.tables.slides import Slide
 from parfocal.errors import Conflict
-from parfocal.index.estimates import REEMBED_JOB, SLIDE_JOBS
-from parfocal.index.recipe_change import CHANGE_JOB, not_reembedded, superseded_bags, swap
-from parfocal.index.searchable import REFIT_JOB, store_bags
+from parfocal.index.recipe_change import not_reembedded, superseded_bags, swap
+from parfocal.index.searchable import make_searchable
+from parfocal.jobs import kinds
 from parfocal.jobs.leases import Lease, running
 from parfocal.jobs.queue import UNFINISHED, Priority
 from parfocal_workers.jobs.indexing import embed
@@ -41,8 +42,8 @@ def reembed(archive: Archive, lease: Lease) -> None:
     with lease.write() as session:
         slide = session.get_one(Slide, lease.slide_key)
         if slide.patches:
-            store_bags(session, recipe.key, [(slide, processed.bags)])
-            slide.next_patches = {str(each): len(bag.features) for each, bag in sorted(processed.bags.items())}
+            make_searchable(session, recipe.key, [(slide, processed.bags)])
+            slide.next_patches = patch_counts(processed.bags)
             slide.next_coverage = processed.facts["coverage"]
         lease.succeed(session, {"seconds": processed.seconds})
 
@@ -63,10 +64,10 @@ def change_recipe(archive: Archive, lease: Lease) -> None:
 def _swap_when_complete(archive: Archive, lease: Lease, recipe_key: str) -> int:
     with lease.write() as session:
         job = lease.job(session)
-        job.subject = CHANGE_JOB
-        refitting = running(session, Job.subject == REFIT_JOB)
+        job.subject = kinds.CHANGE_RECIPE
+        refitting = running(session, Job.subject == kinds.REFIT)
         if ready := not refitting and _is_complete(session, lease):
-            job.subject = REFIT_JOB  # Keeps refits off, as each would delete the generation that the other builds.
+            job.subject = kinds.REFIT  # Keeps refits off, as each would delete the generation that the other builds.
     if not ready:
         come_back_later(lease, _POLL_SECONDS)
     try:
@@ -75,26 +76,28 @@ def _swap_when_complete(archive: Archive, lease: Lease, recipe_key: str) -> int:
             with lease.write() as session:
                 if _is_complete(session, lease):
                     return swap(session, generation_id)
-                others_at_work = running(session, Job.kind.in_(SLIDE_JOBS))
+                others_at_work = running(session, Job.kind.in_(kinds.OF_A_SLIDE))
             if not others_at_work:
                 break
             time.sleep(_POLL_SECONDS)
     finally:
         with lease.write() as session:
-            lease.job(session).subject = CHANGE_JOB
+            lease.job(session).subject = kinds.CHANGE_RECIPE
     return come_back_later(lease, _POLL_SECONDS)
 
 
 def _is_complete(session: Session, lease: Lease) -> bool:
     """False while slides are still to be embedded. Raises if some never will be, unless they may be left out."""
     left = not_reembedded(session)
-    if session.scalar(select(Job.key).where(UNFINISHED, Job.kind.in_(SLIDE_JOBS), Job.slide_key.in_(left)).limit(1)):
+    if session.scalar(
+        select(Job.key).where(UNFINISHED, Job.kind.in_(kinds.OF_A_SLIDE), Job.slide_key.in_(left)).limit(1)
+    ):
         return False
     count = session.scalars(select(func.count()).select_from(left.subquery())).one()
     any_done = session.scalar(select(Slide.key).where(Slide.next_patches.is_not(None)).limit(1))
-    if count and not (lease.payload["leave_out"] and any_done):
+    if count and not (lease.payload_of(kinds.CHANGE_RECIPE)["leave_out"] and any_done):
         causes = select(Job.error_message).where(
-            Job.kind == REEMBED_JOB, Job.slide_key.in_(left), Job.status == "failed"
+            Job.kind == kinds.REEMBED, Job.slide_key.in_(left), Job.status == "failed"
         )
         cause = session.scalar(causes.order_by(Job.key.desc()).limit(1)) or "Its job was cancelled."
         raise Conflict(

@@ -13,10 +13,11 @@ from parfocal.db.database import state_of
 from parfocal.db.tables.features import BagRow, DescriptorRow, GenerationRow
 from parfocal.index.descriptors import add_descriptors
 from parfocal.index.feature_lengths import misscaled_slides
-from parfocal.index.generations import Generation, active_generation, load_generation
-from parfocal.index.refits import census_of
+from parfocal.index.first_fit import add_missing_hashes
+from parfocal.index.generations import Generation, active_generation, add_generation, load_generation
+from parfocal.index.live_index import live_index
+from parfocal.index.refits import census_of, refit_if_doubled, request_refit
 from parfocal.index.samples import members_of, sample_patches, slides_with_bags, study_of
-from parfocal.index.searchable import add_generation, covering, refit_if_doubled, request_refit
 from parfocal.jobs.leases import Lease
 from parfocal.jobs.queue import Priority
 from parfocal.search.entries import fit_scales
@@ -68,7 +69,7 @@ def build_generation(archive: Archive, lease: Lease, recipe_key: str, hurried: b
     _describe_all(archive, lease, row.id, recipe_key)
     with lease.write() as session:
         session.get_one(GenerationRow, row.id).bags_added = _bag_counts(archive, recipe_key) - bags_fitted
-    archive.live_index.prepare(row.id)
+    live_index(archive).prepare(row.id)
     return row.id
 
 
@@ -108,7 +109,7 @@ def _describe_all(archive: Archive, lease: Lease, generation_id: int, recipe_key
     keys, done = sorted(slides_with_bags(archive, recipe_key)), 0
     for batch in stream_bags(archive.database, recipe_key, keys):
         with lease.write() as session:
-            generation = covering(session, session.get_one(GenerationRow, generation_id), batch)
+            generation = add_missing_hashes(session, session.get_one(GenerationRow, generation_id), batch)
         descriptors = generation.describe_all(batch)
         # A slide stored meanwhile already has a newer descriptor, and a deleted one has no bags.
         described = select(DescriptorRow.slide_key).where(

@@ -22,6 +22,7 @@ from parfocal.db.database import state_of
 from parfocal.db.tables.marks import MarkedBag
 from parfocal.db.tables.slides import Slide
 from parfocal.errors import Unavailable
+from parfocal.jobs import kinds
 from parfocal.jobs.leases import Lease
 from parfocal.queries.regions.marks import is_current
 from parfocal.slides import reader
@@ -41,25 +42,26 @@ _HOLD_SECONDS = 120
 
 
 def embed_query(archive: Archive, lease: Lease) -> None:
-    """The patches come with the question, or else are read from the region that it names."""
+    """The patches come with the job, or else are read from the region that it names."""
+    payload = lease.payload_of(kinds.EMBED_QUERY)
     with archive.read() as session:
-        recipe = stored_recipe(session, lease.payload["recipe_key"])
+        recipe = stored_recipe(session, payload["recipe_key"])
     encoders = load_encoders(recipe)
     with right_of_way(archive.settings):
         if lease.attachment:
             pixels = by_magnification(unpack(lease.attachment)["pixels"])
             bags = {each: Bag(encoders[each].embed(patches)) for each, patches in pixels.items()}
         else:
-            bags = _embed_region(lease.payload, recipe, archive.settings.interactive_seconds)
+            bags = _embed_region(payload, recipe, archive.settings.interactive_seconds)
         positions = {each: bag.positions for each, bag in bags.items() if bag.positions is not None}
         with lease.write() as session:
             lease.succeed(session, attachment=pack({"features": features_of(bags), "positions": positions}))
 
 
-def _embed_region(question: Json, recipe: Recipe, most_seconds: float) -> Bags:
-    source = {**question["source"], "path": Path(question["source"]["path"])}
+def _embed_region(payload: kinds.EmbedQueryPayload, recipe: Recipe, most_seconds: float) -> Bags:
+    source = {**payload["source"], "path": Path(payload["source"]["path"])}
     with watchdog(most_seconds) as still_alive, _slides().open(**source) as slide:
-        plan = _planned(slide, question["region"], question["magnifications"], recipe)
+        plan = _planned(slide, payload["region"], payload["magnifications"], recipe)
         if not (bags := embed_plan(slide, plan, recipe, lambda _: None, Stopwatch(), still_alive)):
             raise CorruptTile
     return bags
@@ -94,7 +96,7 @@ def index_region(archive: Archive, lease: Lease) -> None:
         reader.open_slide(**source._asdict()) as opened,
     ):
         plan = _resized(opened, {bag.magnification: _rows(bag.positions) for bag in earlier}, recipe)
-        if region := lease.payload.get("region"):
+        if region := lease.payload_of(kinds.INDEX_REGION).get("region"):
             for each, rows in _planned(opened, region, recipe.encoders, recipe, most=_EVERY_PATCH).items():
                 plan[each] = np.concatenate([plan.get(each, rows[:0]), rows])
         bags = embed_plan(opened, plan, recipe, lease.report, Stopwatch(), still_alive)

@@ -10,11 +10,12 @@ from threading import Event, Thread
 from typing import NoReturn
 
 from parfocal.archive.handle import Archive
-from parfocal.archive.roots import is_reachable, on_disk, set_away
+from parfocal.archive.roots import is_reachable, set_away
 from parfocal.archive.slides import slide_path
 from parfocal.archive.status import FILE_MISSING, follow_job
 from parfocal.db.tables.slides import Root, Slide
 from parfocal.errors import ParfocalError, SlideError, Unavailable
+from parfocal.file_names import on_disk
 from parfocal.ingest.folders.moves import is_gone
 from parfocal.jobs.leases import Lease, LeaseLost, release
 from parfocal.slides.discovery import SlideFile, fingerprint, slide_file

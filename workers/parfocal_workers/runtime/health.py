@@ -4,7 +4,6 @@ import logging
 import math
 import os
 import time
-from weakref import WeakKeyDictionary
 
 from sqlalchemy.orm import Session
 
@@ -66,11 +65,5 @@ class Health:
         self._device_failed |= fault is not None and fault.code == DEVICE_FAILED
 
 
-_healths: WeakKeyDictionary[Archive, dict[Lane, Health]] = WeakKeyDictionary()
-
-
 def health_of(archive: Archive, lane: Lane) -> Health:
-    by_lane = _healths.setdefault(archive, {})
-    if lane not in by_lane:
-        by_lane[lane] = Health(archive, lane)
-    return by_lane[lane]
+    return archive.cached((Health, lane), lambda: Health(archive, lane))

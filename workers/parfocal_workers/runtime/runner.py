@@ -14,7 +14,7 @@ from parfocal.archive.status import follow_job
 from parfocal.db.tables.jobs import Lane
 from parfocal.jobs.dispatch import wake_after_commit
 from parfocal.jobs.faults import DATABASE_AWAY, Blame, blame_for, explain
-from parfocal.jobs.leases import Lease, LeaseLost, claim, has_due_job, release, retry_or_fail
+from parfocal.jobs.leases import Lease, LeaseLost, release, retry_or_fail
 from parfocal.jobs.queue import finish
 from parfocal_workers.registry import HANDLERS
 from parfocal_workers.runtime.health import Health, health_of
@@ -30,7 +30,7 @@ def run_due_jobs(archive: Archive, lane: Lane) -> None:
     try:
         while run_next(archive, lane):
             pass
-        _pass_on_refused_questions(archive, lane)
+        _pass_on_refused_queries(archive, lane)
     except DATABASE_AWAY as error:  # The worker keeps its loaded encoder, and the sweeper wakes it again.
         report_outage(error)
     except RestartNeeded:
@@ -41,13 +41,13 @@ def run_next(archive: Archive, lane: Lane) -> bool:
     """Run the lane's most urgent job, and say whether there was one."""
     health = health_of(archive, lane)
     health.check_if_due(archive)
-    lease = claim(archive.database, lane, archive.settings.lease_seconds, health.refused_kinds)
+    lease = archive.claim_job(lane, health.refused_kinds)
     if lease is None:
         return False
     started = time.perf_counter()
     with _in_job(lease):
         try:
-            if not archive.settings.embedded and has_due_job(archive.database, lane):
+            if not archive.settings.embedded and archive.has_due_job(lane):
                 archive.dispatcher.wake(lane)  # A message reaches one worker, which passes it on to the next.
             pkgutil.resolve_name(HANDLERS[lease.kind])(archive, lease)
             if not lease.succeeded:
@@ -85,9 +85,9 @@ def _record_failure(archive: Archive, lease: Lease, health: Health, error: Excep
         follow_job(session, job)
 
 
-def _pass_on_refused_questions(archive: Archive, lane: Lane) -> None:
-    """A message reaches one worker. Someone waits for a question, which must not stop at one that cannot answer."""
-    if lane == "interactive" and health_of(archive, lane).refused_kinds and has_due_job(archive.database, lane):
+def _pass_on_refused_queries(archive: Archive, lane: Lane) -> None:
+    """A message reaches one worker. Someone waits for a query, which must not stop at one that cannot answer."""
+    if lane == "interactive" and health_of(archive, lane).refused_kinds and archive.has_due_job(lane):
         time.sleep(_PASSING_ON_SECONDS)
         archive.dispatcher.wake(lane)
 

@@ -12,13 +12,12 @@ from parfocal.archive.recipes import recipe_for_indexing, stored_recipe
 from parfocal.db.database import state_of
 from parfocal.db.tables.jobs import Job
 from parfocal.errors import Conflict, ParfocalError
+from parfocal.jobs import kinds
 from parfocal.jobs.faults import explain
 from parfocal_models.recipes import Recipe
 from parfocal_workers.registry import HANDLERS
 from parfocal_workers.watchdog import watchdog
 
-_MASKING_KINDS = ("index", "embed_file", "reembed")
-_EMBEDDING_KINDS = (*_MASKING_KINDS, "embed_query", "index_region")
 _LEAST_ROOM_BYTES = 4 * 1024**2
 
 
@@ -26,10 +25,10 @@ def fault_of_host(archive: Archive, kind: str) -> ParfocalError | None:
     try:
         pkgutil.resolve_name(HANDLERS[kind])
         _try_disks(archive)
-        if kind == "train":
+        if kind == kinds.TRAIN:
             _try_device()
-        elif kind in _EMBEDDING_KINDS and (recipe := _recipe_of(archive, kind)):
-            _try_models(recipe, archive.settings.stall_seconds, masking=kind in _MASKING_KINDS)
+        elif kind in kinds.EMBEDDING and (recipe := _recipe_of(archive, kind)):
+            _try_models(recipe, archive.settings.stall_seconds, masking=kind in kinds.FINDING_TISSUE)
     except Exception as error:
         fault = explain(error)
         if fault.code == "database_unavailable":
@@ -59,7 +58,7 @@ def _try_disks(archive: Archive) -> None:
 
 
 def _recipe_of(archive: Archive, kind: str) -> Recipe | None:
-    if kind == "reembed":
+    if kind == kinds.REEMBED:
         with archive.read() as session:
             key = state_of(session).next_recipe_key
             return stored_recipe(session, key) if key else None

@@ -23,7 +23,7 @@ from parfocal.db.tables.jobs import Job, Lane, Worker
 from parfocal.errors import Unavailable
 from parfocal.jobs.faults import DATABASE_AWAY, WORKER_CRASHING
 from parfocal.jobs.launch import start_process
-from parfocal.jobs.leases import has_due_job, worker_name
+from parfocal.jobs.leases import worker_name
 from parfocal.jobs.workers import (
     LASTING_AFTER_CHECKS,
     SEEN_EVERY_SECONDS,
@@ -124,9 +124,9 @@ class _Worker:
             log.warning("A %s worker ended with status %s", self.lane, status)
             # Service managers stop a whole group of processes at once, which is no fault of the job.
             orderly = status in (-signal.SIGTERM, RESTART_STATUS)
-            kinds = self._reap(blameless=orderly)
+            held = self._reap(blameless=orderly)
             if not orderly:
-                self._record_crash(kinds, status)
+                self._record_crash(held, status)
         if self._process is None and time.monotonic() >= self._start_after and self._is_needed():
             self._start()
 
@@ -141,7 +141,7 @@ class _Worker:
         if not self._archive.settings.embedded or self._started_at is not None:
             return True
         seen, self._woken = self._woken, self._archive.dispatcher.last_woken(self.lane)
-        return self._woken != seen and has_due_job(self._archive.database, self.lane)
+        return self._woken != seen and self._archive.has_due_job(self.lane)
 
     def _start(self) -> None:
         settings = self._archive.settings
@@ -163,13 +163,13 @@ class _Worker:
         process.communicate()
         return take_back(self._archive, Job.worker == worker_name(process.pid), blameless=blameless)
 
-    def _record_crash(self, kinds: set[str], status: int) -> None:
+    def _record_crash(self, held_kinds: set[str], status: int) -> None:
         """The next process checks itself before it takes such a job. If it crashes with none, no slide is to blame."""
         lived_long = time.monotonic() - (self._started_at or 0) > self._archive.settings.stall_seconds * 2
-        self._idle_crashes = 0 if kinds or lived_long else self._idle_crashes + 1
+        self._idle_crashes = 0 if held_kinds or lived_long else self._idle_crashes + 1
         with self._archive.write() as session:
             worker = register(session, self.name, self.lane)
-            worker.refused_kinds = sorted({*worker.refused_kinds, *kinds})
+            worker.refused_kinds = sorted({*worker.refused_kinds, *held_kinds})
             if self._idle_crashes >= LASTING_AFTER_CHECKS:
                 message = (
                     f"Its process keeps ending with status {status} before it has taken a job. "

@@ -5,8 +5,9 @@ from typing import Annotated
 from fastapi import APIRouter, Path, Request
 
 from parfocal.api.auth import Integration, OpenArchive, Viewer
-from parfocal.hospital.lis import cases
-from parfocal.hospital.lis.messages import CaseMessage, Identifier, MergeMessage, Patient
+from parfocal.hospital.lis import cases, patient_merges
+from parfocal.hospital.lis.messages import CaseMessage, MergeMessage, Patient
+from parfocal.text import Identifier
 
 router = APIRouter(tags=["Cases"])
 
@@ -36,4 +37,4 @@ def get_case(_: Viewer, archive: OpenArchive, request: Request, accession: Acces
 def merge_patients(_: Integration, archive: OpenArchive, message: MergeMessage) -> Patient:
     """Moves the patient's cases and slides, also those that arrive later. Answers with the identifier now in use."""
     with archive.write() as session:
-        return cases.record_merge(session, message)
+        return patient_merges.record_merge(session, message)

@@ -4,7 +4,7 @@ from typing import Annotated
 
 import orjson
 from fastapi import APIRouter, Request, Response
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import Field
 
 from parfocal.api.auth import OpenArchive, Viewer
 from parfocal.api.routes.pictures import answers_with
@@ -14,6 +14,7 @@ from parfocal.db.tables.marks import MarkedBag
 from parfocal.queries import exports
 from parfocal.queries.regions.patches import patch_positions
 from parfocal.queries.requests import Region
+from parfocal.validation import StrictModel
 from parfocal_models.choices import Magnification
 
 router = APIRouter(tags=["Exports"])
@@ -21,9 +22,7 @@ router = APIRouter(tags=["Exports"])
 _CSV, _GEOJSON = "text/csv", "application/geo+json"
 
 
-class RegionList(BaseModel):
-    model_config = ConfigDict(extra="forbid")
-
+class RegionList(StrictModel):
     regions: dict[Annotated[str, Field(max_length=100)], list[Region]] = Field({}, description="By class name.")
     patches: list[Magnification] = Field([], description="Add the indexed patches at these magnifications.")
 

@@ -6,7 +6,7 @@ from fastapi import APIRouter, Path
 
 from parfocal.api.auth import Admin, Integration, OpenArchive
 from parfocal.db.paging import Page
-from parfocal.hospital.pacs import connections
+from parfocal.hospital.pacs import connections, fetches
 from parfocal.jobs.views import JobView
 
 router = APIRouter(prefix="/pacs", tags=["PACS"])
@@ -34,7 +34,7 @@ def remove_pacs(_: Admin, archive: OpenArchive, name: Name) -> None:
 
 
 @router.post("/{name}/fetches", status_code=202)
-def fetch_from_pacs(_: Integration, archive: OpenArchive, name: Name, request: connections.FetchRequest) -> JobView:
+def fetch_from_pacs(_: Integration, archive: OpenArchive, name: Name, request: fetches.FetchRequest) -> JobView:
     """Each whole-slide series becomes one slide, however often it is asked for. The job's result lists them."""
     with archive.write() as session:
-        return connections.request_fetch(session, name, request)
+        return fetches.request_fetch(session, name, request)

@@ -1,23 +1,23 @@
-"""Searching."""
+"""Searching by a slide or a region, and explaining hits."""
 
 from fastapi import APIRouter, Request
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, Field
 
 from parfocal.api.auth import OpenArchive, Viewer
 from parfocal.errors import ParfocalError
 from parfocal.jobs.views import Fault
 from parfocal.queries import search as searching
+from parfocal.queries.regions import matches
 from parfocal.queries.replies import SearchReply
 from parfocal.queries.requests import SearchRequest
+from parfocal.validation import StrictModel
 
 router = APIRouter(prefix="/search", tags=["Search"])
 
 MAX_BATCH = 100
 
 
-class Batch(BaseModel):
-    model_config = ConfigDict(extra="forbid")
-
+class Batch(StrictModel):
     queries: list[SearchRequest] = Field(min_length=1, max_length=MAX_BATCH)
 
 
@@ -49,3 +49,10 @@ def search_batch(_: Viewer, archive: OpenArchive, batch: Batch, request: Request
         except ParfocalError as error:
             item.error = Fault(code=error.code, message=error.message)
     return BatchReply(items=items)
+
+
+@router.post("/matches")
+def explain_hit(_: Viewer, archive: OpenArchive, query: matches.MatchRequest, request: Request) -> matches.Matches:
+    """The pairs of patches, one from the query and one from the hit, that look most alike."""
+    request.state.slide_ids = [query.slide_id, query.hit_id]
+    return matches.slide_matches(archive, query)

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from parfocal.cli.auditing import audit_command
 from parfocal.cli.opening import open_archive
 from parfocal.cli.output import AsJson, counted, print_json, print_table, printable
 from parfocal.errors import InvalidInput, NotFound
@@ -30,8 +31,8 @@ def slide(
     as_json: AsJson = False,
 ) -> None:
     """Delete a slide with its features, thumbnail and uploaded file."""
-    from parfocal.archive.slides import find_slide
     from parfocal.deletion.deleting import delete_slide
+    from parfocal.metadata.lookup import find_slide
 
     archive = open_archive()
     with archive.read() as session:
@@ -78,7 +79,6 @@ def list_deletions(
 def lift(deletion_id: str) -> None:
     """Let a deleted slide or patient be added again. Restores nothing."""
     from parfocal.archive import tombstones
-    from parfocal.cli.auditing import audit_command
 
     archive = open_archive()
     with archive.write() as session:
@@ -96,7 +96,6 @@ def _confirm(question: str, yes: bool) -> None:
 
 
 def _announce(archive: "Archive", deleted: "Deleted", as_json: bool) -> None:
-    from parfocal.cli.auditing import audit_command
 
     audit_command(archive, [deleted.id, *deleted.slide_ids])
     if as_json:

@@ -41,9 +41,8 @@ def evaluate(
     archive = open_archive()
     request = EvaluationRequest(method=method, exclude=exclude, unseen_diagnoses=unseen_diagnoses)
     settle_search(archive)
-    with progress_bar() as bar:
-        task = bar.add_task("Evaluating", total=1)
-        evaluation = evaluate_archive(archive, request, bool(report), lambda done: bar.update(task, completed=done))
+    with progress_bar("Evaluating") as show:
+        evaluation = evaluate_archive(archive, request, bool(report), lambda done: show(completed=done))
     with archive.write() as session:
         keep_evaluation(session, evaluation)
     if report:

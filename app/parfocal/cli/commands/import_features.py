@@ -5,10 +5,10 @@ from typing import Annotated
 
 import typer
 
-from parfocal.cli.commands.index import Sheet
 from parfocal.cli.opening import open_archive
+from parfocal.cli.options import Columns, Keep, LabelsFile, SheetFile, SkipBadRows, Worksheet
 from parfocal.cli.output import AsJson, say
-from parfocal.cli.sheets import Columns, Keep, Labels, Sheets, SkipBadRows, Worksheet
+from parfocal.cli.sheets import Sheets
 from parfocal_models.choices import MAGNIFICATIONS
 
 commands = typer.Typer()
@@ -19,10 +19,10 @@ def import_features(
     folder: Annotated[Path, typer.Argument(exists=True, help="One .npy, .h5 or .pt file for each slide.")],
     encoder: Annotated[str, typer.Option(help="The name of the model that computed them.")],
     magnification: Annotated[int, typer.Option(help="5, 10 or 20.")] = 20,
-    metadata: Sheet = None,
+    metadata: SheetFile = None,
     columns: Columns = None,
     keep: Keep = None,
-    labels: Labels = None,
+    labels: LabelsFile = None,
     worksheet: Worksheet = None,
     skip_bad_rows: SkipBadRows = False,
     as_json: AsJson = False,
@@ -45,9 +45,8 @@ def import_features(
     options = Options(columns or (), keep or (), labels, worksheet)
     sheets = Sheets.read(archive, [folder], metadata, options, skip_bad_rows=skip_bad_rows)
     found = importing.find_feature_files(folder.resolve())
-    with progress_bar() as bar:
-        task = bar.add_task("Importing", total=len(found.files))
-        imported = importing.import_features(archive, found, encoder, magnification, lambda n: bar.advance(task, n))
+    with progress_bar("Importing", len(found.files)) as show:
+        imported = importing.import_features(archive, found, encoder, magnification, lambda n: show(advance=n))
     sheets.announce(sheets.apply())
     with embedded_workers(archive.settings):
         wait_for_refits(archive)

@@ -8,8 +8,9 @@ import typer
 
 from parfocal.cli.commands.jobs import WHO_RUNS_JOBS
 from parfocal.cli.opening import open_archive
+from parfocal.cli.options import Columns, FallbackMpp, Keep, LabelsFile, SheetFile, SkipBadRows, Worksheet
 from parfocal.cli.output import AsJson, counted, print_json, say
-from parfocal.cli.sheets import Columns, Keep, Labels, Sheets, SkipBadRows, Worksheet
+from parfocal.cli.sheets import Sheets
 
 if TYPE_CHECKING:
     from parfocal.archive.handle import Archive
@@ -20,20 +21,15 @@ commands = typer.Typer()
 _AWAY_SECONDS = 5
 _MOST_MISSING = 20
 
-Sheet = Annotated[Path | None, typer.Option(exists=True, dir_okay=False, help="A CSV, TSV, Excel or ODS sheet.")]
-FallbackMpp = Annotated[
-    float | None, typer.Option(min=0.01, max=100, help="Micrometres per pixel, for files that state no usable scale.")
-]
-
 
 @commands.command()
 def index(
     paths: Annotated[list[Path], typer.Argument(exists=True, metavar="PATH...", help="Slides, or folders of them.")],
-    metadata: Sheet = None,
+    metadata: SheetFile = None,
     mpp: FallbackMpp = None,
     columns: Columns = None,
     keep: Keep = None,
-    labels: Labels = None,
+    labels: LabelsFile = None,
     worksheet: Worksheet = None,
     skip_bad_rows: SkipBadRows = False,
     wait: Annotated[bool, typer.Option(help="Without waiting, a running server or worker does the indexing.")] = True,
@@ -145,9 +141,9 @@ def watch(
 @commands.command()
 def confirm(slides: Annotated[list[str], typer.Argument(metavar="SLIDE...", help="Ids, names or paths.")]) -> None:
     """State that slides' metadata is right, after a file was replaced or its sources came into conflict."""
-    from parfocal.archive.slides import find_slide
     from parfocal.errors import NotFound
     from parfocal.metadata.editing import confirm_metadata
+    from parfocal.metadata.lookup import find_slide
 
     with open_archive().write() as session:
         for text in slides:
@@ -163,8 +159,8 @@ def refit(as_json: AsJson = False) -> None:
 
     This happens by itself whenever the archive doubles. Searches go on meanwhile.
     """
-    from parfocal.cli.waiting import wait_for_job
-    from parfocal.index.searchable import request_refit
+    from parfocal.cli.waiting import FITTING, wait_for_job
+    from parfocal.index.refits import request_refit
     from parfocal.jobs.launch import embedded_workers
     from parfocal.jobs.queue import Priority
 
@@ -172,7 +168,7 @@ def refit(as_json: AsJson = False) -> None:
     with archive.write() as session:
         job_id = request_refit(session, Priority.SOMEONE_WAITS).id
     with embedded_workers(archive.settings):
-        result = wait_for_job(archive, job_id, "Fitting the search to the archive").result
+        result = wait_for_job(archive, job_id, FITTING).result
     if as_json:
         print_json(result or {})
     else:

@@ -5,20 +5,13 @@ from typing import Annotated
 import typer
 
 from parfocal.cli.opening import open_archive
-from parfocal.cli.output import AsJson, counted, print_json, print_table, printable, say
+from parfocal.cli.output import AsJson, counted, print_items, print_json, printable, roughly, say
 
 commands = typer.Typer(name="jobs", help="Follow, pause, cancel and retry background work.", no_args_is_help=True)
 
 JobId = Annotated[str | None, typer.Argument(metavar="[ID]", help="One job. All of them if left out.")]
 
 WHO_RUNS_JOBS = "Queued jobs run while `parfocal serve`, `worker` or `index` does."
-
-
-def roughly(seconds: float) -> str:
-    for unit, length in (("day", 86400), ("hour", 3600), ("minute", 60)):
-        if seconds >= 2 * length:
-            return counted(round(seconds / length), unit)
-    return counted(max(1, round(seconds)), "second")
 
 
 @commands.command()
@@ -63,13 +56,10 @@ def list_jobs(
     with open_archive().read() as session:
         pages = [backlog.list_jobs(session, listing) for listing in listings]
     jobs = [job for page in pages for job in page.items]
-    if as_json:
-        print_json({"items": [job.model_dump(mode="json") for job in jobs]})
-    else:
-        rows = ((job.id, job.kind, job.status, job.slide_name, job.error and job.error.message) for job in jobs)
-        print_table(("Id", "Kind", "Status", "Slide", "Error"), rows)
-        if any(page.next_cursor for page in pages):
-            say(f"Only the newest {limit:,} of each status are shown. Raise --limit for more.")
+    rows = ((job.id, job.kind, job.status, job.slide_name, job.error and job.error.message) for job in jobs)
+    print_items(jobs, as_json, ("Id", "Kind", "Status", "Slide", "Error"), rows)
+    if not as_json and any(page.next_cursor for page in pages):
+        say(f"Only the newest {limit:,} of each status are shown. Raise --limit for more.")
 
 
 @commands.command()

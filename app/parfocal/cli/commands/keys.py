@@ -1,22 +1,21 @@
-"""`keys` and `audit`."""
+"""`keys`."""
 
 from datetime import UTC, datetime, timedelta
 from typing import Annotated, Literal
 
 import typer
 
+from parfocal.cli.auditing import audit_command
 from parfocal.cli.opening import open_archive
-from parfocal.cli.output import AsJson, print_json, print_table, printable
+from parfocal.cli.output import AsJson, print_items, printable
 
-commands = typer.Typer()
-keys = typer.Typer(name="keys", help="Manage API keys.", no_args_is_help=True)
-commands.add_typer(keys)
+commands = typer.Typer(name="keys", help="Manage API keys.", no_args_is_help=True)
 
 Key = Annotated[str, typer.Argument(help="A key's id or name, or the key itself.")]
 _MOST_DAYS = 36_500
 
 
-@keys.command()
+@commands.command()
 def create(
     name: Annotated[str, typer.Argument(help="Who or what will use it.")],
     role: Annotated[Literal["viewer", "integration", "admin"], typer.Option()] = "viewer",
@@ -30,29 +29,23 @@ def create(
     print(key)
 
 
-@keys.command("list")
+@commands.command("list")
 def list_keys(as_json: AsJson = False) -> None:
     """List keys, newest first."""
     from parfocal.access import keys
 
     with open_archive().read() as session:
         views = keys.list_keys(session)
-    if as_json:
-        print_json({"items": [view.model_dump(mode="json") for view in views]})
-    else:
-        rows = [
-            (key.id, key.name, key.role, key.status, _shown(key.created_at), _shown(key.expires_at)) for key in views
-        ]
-        print_table(("Id", "Name", "Role", "Status", "Created (UTC)", "Expires (UTC)"), rows)
+    rows = [(key.id, key.name, key.role, key.status, _shown(key.created_at), _shown(key.expires_at)) for key in views]
+    print_items(views, as_json, ("Id", "Name", "Role", "Status", "Created (UTC)", "Expires (UTC)"), rows)
 
 
-@keys.command()
+@commands.command()
 def expire(
     key: Key, days: Annotated[int, typer.Option(min=0, max=_MOST_DAYS, help="From now; 0 is at once.")] = 0
 ) -> None:
     """Set when a key stops working, as while its successor is rolled out."""
     from parfocal.access.keys import find_key, set_expiry
-    from parfocal.cli.auditing import audit_command
 
     archive = open_archive()
     with archive.write() as session:
@@ -61,11 +54,10 @@ def expire(
     print(printable(f"The key '{row.name}' expires at {_shown(row.expires_at)} UTC."))
 
 
-@keys.command()
+@commands.command()
 def revoke(key: Key) -> None:
     """Stop a key for good, and end the browser sessions that it started."""
     from parfocal.access import keys
-    from parfocal.cli.auditing import audit_command
 
     archive = open_archive()
     with archive.write() as session:
@@ -74,7 +66,7 @@ def revoke(key: Key) -> None:
     print(printable(f"The key '{row.name}' is revoked."))
 
 
-@keys.command()
+@commands.command()
 def link(port: Annotated[int, typer.Option(help="The port that `serve` listens on.")] = 8000) -> None:
     """Print a link that signs one browser in as an administrator, once, within an hour."""
     from parfocal.access.sessions import sign_in_link
@@ -83,36 +75,6 @@ def link(port: Annotated[int, typer.Option(help="The port that `serve` listens o
     with archive.write() as session:
         url = sign_in_link(session, archive.settings.public_url or f"http://127.0.0.1:{port}")
     print(url)
-
-
-@commands.command()
-def audit(
-    actor: Annotated[str | None, typer.Option(help="A name or an id.")] = None,
-    action: Literal["view", "search", "change", "export", "delete", "sign_in"] | None = None,
-    target: Annotated[str | None, typer.Option(help="The id of a slide, job, key or deletion.")] = None,
-    patient: str | None = None,
-    accession: str | None = None,
-    since: Annotated[datetime | None, typer.Option(help="In UTC.")] = None,
-    until: Annotated[datetime | None, typer.Option(help="In UTC.")] = None,
-    limit: Annotated[int, typer.Option(min=1, max=1000)] = 100,
-    cursor: Annotated[str | None, typer.Option(help="Go on where an earlier answer ended.")] = None,
-    as_json: AsJson = False,
-) -> None:
-    """Show who viewed, searched, changed, exported or deleted what, newest first."""
-    from parfocal.cli.options import options_checked
-    from parfocal.operations.audit_trail import AuditQuery, list_entries
-
-    named = {"actor": actor, "action": action, "target": target, "patient": patient, "accession": accession}
-    with options_checked():
-        query = AuditQuery.model_validate({**named, "since": since, "until": until, "limit": limit, "cursor": cursor})
-    page = list_entries(open_archive(), query)
-    if as_json:
-        return print_json(page.model_dump(mode="json"))
-    rows = [(f"{e.at:%F %T}", e.actor, e.action, e.operation, e.target, e.outcome, e.address) for e in page.items]
-    print_table(("Time (UTC)", "Actor", "Action", "Operation", "Target", "Outcome", "From"), rows)
-    if page.next_cursor:
-        print(f"For earlier entries, add --cursor {page.next_cursor}.")
-    return None
 
 
 def _days_from_now(days: int) -> datetime:

@@ -1,29 +1,23 @@
-"""`pacs` and `webhooks`."""
+"""`pacs`."""
 
 import sys
-from typing import TYPE_CHECKING, Annotated, Literal, TypeVar
+from typing import Annotated, Literal
 
 import typer
 
 from parfocal.cli.opening import open_archive
-from parfocal.cli.output import AsJson, counted, print_json, print_table, say
+from parfocal.cli.options import checked
+from parfocal.cli.output import AsJson, print_items, say
 from parfocal.errors import InvalidInput
 
-if TYPE_CHECKING:
-    from pydantic import BaseModel
+commands = typer.Typer(
+    name="pacs", help="Connect to a PACS by DICOMweb, and fetch slides from it.", no_args_is_help=True
+)
 
-commands = typer.Typer()
-pacs = typer.Typer(name="pacs", help="Connect to a PACS by DICOMweb, and fetch slides from it.", no_args_is_help=True)
-webhooks = typer.Typer(name="webhooks", help="Tell other systems of ready slides and ended jobs.", no_args_is_help=True)
-commands.add_typer(pacs)
-commands.add_typer(webhooks)
-
-Model = TypeVar("Model", bound="BaseModel")
 PacsName = Annotated[str, typer.Argument(help="Your short name for the PACS.")]
-WebhookId = Annotated[str, typer.Argument(metavar="ID")]
 
 
-@pacs.command("add")
+@commands.command("add")
 def add_pacs(
     name: PacsName,
     url: Annotated[str, typer.Argument(help="The DICOMweb root, under which /studies lies.")],
@@ -55,28 +49,25 @@ def add_pacs(
         credentials = {"kind": "oauth", "token_url": token_url, "client_id": client_id, "scope": scope}
         credentials["client_secret"] = _secret("Client secret")
     times = {"poll_seconds": poll_seconds, "settle_seconds": settle_seconds, "timeout_seconds": timeout_seconds}
-    request = _checked(PacsRequest, url=url, credentials=credentials, issuer=issuer, poll=poll, **times)
+    request = checked(PacsRequest, url=url, credentials=credentials, issuer=issuer, poll=poll, **times)
     if fault := save_pacs(open_archive(), name, request).error:
         say(f"Saved, but it does not work yet. {fault.message}")
         raise typer.Exit(1)
     say(f"The PACS {name} is saved and answers.")
 
 
-@pacs.command("list")
+@commands.command("list")
 def list_pacs(as_json: AsJson = False) -> None:
     """Show each PACS, and how its latest poll went."""
     from parfocal.hospital.pacs.connections import list_pacs
 
     with open_archive().read() as session:
         views = list_pacs(session)
-    if as_json:
-        print_json({"items": [view.model_dump(mode="json") for view in views]})
-    else:
-        rows = [(view.name, view.url, view.credentials, view.poll, view.error and view.error.message) for view in views]
-        print_table(["Name", "URL", "Credentials", "Poll", "Error"], rows)
+    rows = [(view.name, view.url, view.credentials, view.poll, view.error and view.error.message) for view in views]
+    print_items(views, as_json, ["Name", "URL", "Credentials", "Poll", "Error"], rows)
 
 
-@pacs.command("remove")
+@commands.command("remove")
 def remove_pacs(name: PacsName) -> None:
     """Forget a PACS. The slides fetched from it stay."""
     from parfocal.hospital.pacs.connections import get_pacs
@@ -85,7 +76,7 @@ def remove_pacs(name: PacsName) -> None:
         session.delete(get_pacs(session, name))
 
 
-@pacs.command()
+@commands.command()
 def fetch(
     name: PacsName,
     accession: str | None = None,
@@ -96,10 +87,11 @@ def fetch(
     """Fetch and index the slides of an accession, a study or a series. Exits with 1 unless all are ready."""
     from parfocal.archive.slides import SlideView, get_slide
     from parfocal.cli.waiting import wait_for_job, wait_for_slides
-    from parfocal.hospital.pacs.connections import FetchRequest, check_pacs, get_pacs, request_fetch
+    from parfocal.hospital.pacs.connections import check_pacs, get_pacs
+    from parfocal.hospital.pacs.fetches import FetchRequest, request_fetch
     from parfocal.jobs.launch import embedded_workers
 
-    request = _checked(FetchRequest, accession=accession, study_uid=study, series_uid=series)
+    request = checked(FetchRequest, accession=accession, study_uid=study, series_uid=series)
     archive = open_archive()
     with archive.read() as session:
         source = get_pacs(session, name)
@@ -113,70 +105,11 @@ def fetch(
         wait_for_slides(archive, keys)
     with archive.read() as session:
         slides = [SlideView.of(get_slide(session, slide_id)) for slide_id in slide_ids]
-    if as_json:
-        print_json({"items": [slide.model_dump(mode="json") for slide in slides]})
-    else:
-        rows = [(slide.id, slide.name, slide.status, slide.error and slide.error.message) for slide in slides]
-        print_table(["Id", "Name", "Status", "Error"], rows)
+    rows = [(slide.id, slide.name, slide.status, slide.error and slide.error.message) for slide in slides]
+    print_items(slides, as_json, ["Id", "Name", "Status", "Error"], rows)
     raise typer.Exit(0 if all(slide.status == "ready" for slide in slides) else 1)
-
-
-@webhooks.command("add")
-def add_webhook(
-    url: Annotated[str, typer.Argument(help="Where events are posted.")],
-    event: Annotated[
-        list[str] | None, typer.Option(help="slide.ready, slide.needs_attention or job.finished. By default all.")
-    ] = None,
-) -> None:
-    """Add a webhook and print its signing secret, which cannot be shown again."""
-    from parfocal.hospital.webhooks.subscriptions import WebhookRequest, add_webhook
-
-    request = _checked(WebhookRequest, url=url, events=event)
-    with open_archive().write() as session:
-        webhook = add_webhook(session, request)
-    print(webhook.secret)
-
-
-@webhooks.command("list")
-def list_webhooks(as_json: AsJson = False) -> None:
-    """Show each webhook, and the events that wait for its receiver."""
-    from parfocal.hospital.webhooks.subscriptions import list_webhooks
-
-    with open_archive().read() as session:
-        views = list_webhooks(session)
-    if as_json:
-        print_json({"items": [view.model_dump(mode="json") for view in views]})
-    else:
-        rows = [(view.id, view.url, ", ".join(view.events), view.waiting, view.last_error) for view in views]
-        print_table(["Id", "URL", "Events", "Waiting", "Error"], rows)
-
-
-@webhooks.command("retry")
-def retry_webhook(webhook_id: WebhookId) -> None:
-    """Send a webhook's waiting events now."""
-    from parfocal.hospital.webhooks.subscriptions import retry_webhook
-
-    with open_archive().write() as session:
-        waiting = retry_webhook(session, webhook_id).waiting
-    say(f"`parfocal serve` or a worker will send {counted(waiting, 'event')}.")
-
-
-@webhooks.command("remove")
-def remove_webhook(webhook_id: WebhookId) -> None:
-    """Remove a webhook, with the events that wait for it."""
-    from parfocal.hospital.webhooks.subscriptions import remove_webhook
-
-    with open_archive().write() as session:
-        remove_webhook(session, webhook_id)
 
 
 def _secret(what: str) -> str:
     """Never an argument, which the shell's history and every user's process list would show."""
     return str(typer.prompt(what, hide_input=True)) if sys.stdin.isatty() else sys.stdin.readline().rstrip("\r\n")
-
-
-def _checked(kind: type[Model], **given: object) -> Model:
-    from parfocal.cli.options import options_checked
-
-    with options_checked():
-        return kind(**{name: value for name, value in given.items() if value is not None})

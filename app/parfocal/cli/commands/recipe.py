@@ -34,8 +34,8 @@ def set_recipe(
     """
     from parfocal.archive.recipes import named_recipe
     from parfocal.cli.waiting import resumable, wait_for_job, wait_for_slides
-    from parfocal.index.estimates import REEMBED_JOB
     from parfocal.index.recipe_change import start_change
+    from parfocal.jobs import kinds
     from parfocal.jobs.launch import embedded_workers
 
     archive, chosen = open_archive(), named_recipe(recipe)
@@ -43,7 +43,7 @@ def set_recipe(
         job = start_change(session, chosen, leave_out=leave_out).job
     if job and wait:
         with resumable(), embedded_workers(archive.settings):
-            wait_for_slides(archive, None, REEMBED_JOB)
+            wait_for_slides(archive, None, kinds.REEMBED)
             result = wait_for_job(archive, job.id, "Fitting the search to the new features").result or {}
         if left_out := result.get("left_out"):
             say(f"{counted(left_out, 'slide')} left out until indexed again. `parfocal jobs list` says which and why.")

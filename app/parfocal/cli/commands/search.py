@@ -1,12 +1,15 @@
 """`search`."""
 
-from typing import Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
-from parfocal.cli.commands.index import FallbackMpp
-from parfocal.cli.output import AsJson
+from parfocal.cli.options import FallbackMpp, grouped, numbers, rectangle
+from parfocal.cli.output import AsJson, print_table, printable, say
 from parfocal.search.choices import Exclusion, Method
+
+if TYPE_CHECKING:
+    from parfocal.queries.replies import SearchReply
 
 commands = typer.Typer()
 
@@ -34,16 +37,44 @@ def search(
     as_json: AsJson = False,
 ) -> None:
     """Find the slides that look most like a slide, a region of one or a picture."""
-    from parfocal.cli import searching
+    from parfocal.cli.query_input import search_by
 
     options = {
         "method": method,
-        "magnifications": magnifications and searching.numbers(magnifications, "--magnifications"),
+        "magnifications": magnifications and numbers(magnifications, "--magnifications"),
         "k": k,
-        "filters": searching.grouped(filters or []),
+        "filters": grouped(filters or []),
         "exclude": exclude,
         "group": group,
         "exact": exact,
-        "region": region and searching.rectangle(region),
+        "region": region and rectangle(region),
     }
-    searching.show(searching.run(slide, options, like or [], mpp, taken_at), as_json)
+    _show(search_by(slide, options, like or [], mpp, taken_at), as_json)
+
+
+def _show(reply: "SearchReply", as_json: bool) -> None:
+    from parfocal.queries.replies import WARNINGS
+
+    if as_json:
+        print(reply.model_dump_json(indent=2))
+        return
+    headings = ["", "Slide", "Distance", "Diagnosis", "Site", "Patient"]
+    rows: list[list[object]] = [
+        [place, hit.slide.name, f"{hit.distance:.4g}", hit.slide.diagnosis, hit.slide.site, hit.slide.patient]
+        for place, hit in enumerate(reply.hits, 1)
+    ]
+    if any(hit.region for hit in reply.hits):
+        headings.append("Region")
+        for row, hit in zip(rows, reply.hits, strict=True):
+            row.append(hit.region and ",".join(str(value) for _, value in hit.region))
+    print_table(headings, rows)
+    if not reply.hits:
+        print("No other slide is in scope. Loosen the filters, or try --exclude slide.")
+    if reply.votes:
+        votes = ", ".join(f"{vote.diagnosis} {vote.count}" for vote in reply.votes)
+        print(printable(f"Votes of {reply.voters}: {votes}"))
+    if reply.agreement:
+        print(reply.agreement.sentence)
+    print(f"Method {reply.method} at {', '.join(f'{each}x' for each in reply.magnifications)}, {reply.took_ms:g} ms.")
+    for code in reply.warnings:
+        say(f"Note: {WARNINGS[code]}")

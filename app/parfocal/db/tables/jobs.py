@@ -50,7 +50,7 @@ class Job(Base):
     started_at: Mapped[datetime | None]
     finished_at: Mapped[datetime | None]
     expires_at: Mapped[datetime | None] = mapped_column(index=True)
-    """Set on questions, which are not listed and are deleted once answered or expired."""
+    """Set on jobs that a request waits for, which are not listed and are deleted once answered or expired."""
     attachment: Mapped[bytes | None] = mapped_column(deferred=True)
     """Bytes on their way to the worker, then its answer."""
 

@@ -1,7 +1,5 @@
 """Slides, where their files lie, and the spelling of their labels."""
 
-import re
-import unicodedata
 from datetime import datetime
 from typing import Any, Literal
 
@@ -9,23 +7,10 @@ from sqlalchemy import BigInteger, ForeignKey, Index, Text, UniqueConstraint, fa
 from sqlalchemy.orm import Mapped, mapped_column
 
 from parfocal.db.base import Base, Json, new_id, now
-from parfocal.slides.discovery import DICOM_SUFFIXES, SLIDE_SUFFIXES
+from parfocal.file_names import stem_of
 
 SlideStatus = Literal["queued", "indexing", "ready", "needs_attention", "failed"]
 Origin = Literal["reference", "upload", "pacs", "import"]
-
-_SUFFIXES = "|".join(map(re.escape, sorted({*SLIDE_SUFFIXES, *DICOM_SUFFIXES, ".h5", ".npy", ".pt", ".zip"})))
-_EXTENSION = re.compile(rf"(?<=.)(\.ome)?({_SUFFIXES})$")
-
-
-def folded(name: str) -> str:
-    """File names compare alike whichever system or person wrote them down."""
-    return " ".join(unicodedata.normalize("NFC", name).casefold().split())
-
-
-def stem_of(name: str) -> str:
-    """Only known extensions are dropped, because names hold dots of their own."""
-    return _EXTENSION.sub("", folded(name))
 
 
 def _stem_of_new_row(context: Any) -> str:

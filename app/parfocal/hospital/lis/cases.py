@@ -1,4 +1,4 @@
-"""Taking in the laboratory system's messages, which may come twice, late or out of order."""
+"""Taking in the laboratory system's messages about cases, which may come twice, late or out of order."""
 
 from datetime import datetime
 
@@ -9,15 +9,14 @@ from sqlalchemy.orm import Session
 from parfocal.archive.slides import SlideView
 from parfocal.archive.tombstones import admit, pseudonyms
 from parfocal.db.base import now
-from parfocal.db.tables.hospital import Case, PatientMerge, ResultStatus
+from parfocal.db.tables.hospital import Case, ResultStatus
 from parfocal.db.tables.slides import Slide
-from parfocal.db.tables.statements import Statement
 from parfocal.errors import Conflict, NotFound
-from parfocal.hospital.lis.messages import CaseMessage, MergeMessage, Patient
-from parfocal.metadata.claims import Claims, grouped, read_claims
+from parfocal.hospital.lis.messages import CaseMessage
+from parfocal.metadata.claims import Claims
 from parfocal.metadata.fields import same
-from parfocal.metadata.merges import merges_from, survivor
-from parfocal.metadata.patients import Identity, issuers_may_match, keys_to_find, regroup
+from parfocal.metadata.merges import survivor
+from parfocal.metadata.patients import Identity, keys_to_find
 from parfocal.metadata.precedence import describe
 from parfocal.metadata.refreshing import keys_where_in, refresh_metadata
 
@@ -75,7 +74,7 @@ def record_case(session: Session, accession: str, message: CaseMessage) -> CaseR
         for field in sorted(message.model_fields_set - {"updated_at", "issuer"}):
             values: Values = {field: getattr(message, field)}
             if field == "patient":
-                values = _patient_values(
+                values = patient_values(
                     session, case, Identity(message.patient, message.issuer) if message.patient else None
                 )
             if _is_newest(case, field, message, digest):
@@ -88,21 +87,6 @@ def record_case(session: Session, accession: str, message: CaseMessage) -> CaseR
         case.revised_at = now()
     refresh_metadata(session, keys_where_in(session, "accession", [accession]))
     return CaseReceipt(**dict(show_case(session, accession)), outdated=outdated)
-
-
-def record_merge(session: Session, message: MergeMessage) -> Patient:
-    """Returns the identifier now in use."""
-    merged, into = message.merged.identity, message.into.identity
-    admit(session, [*merged.keys_to_find, *into.keys_to_find])
-    if merged != into and _make_way(session, message):
-        row = PatientMerge(patient=merged[0], issuer=merged[1] or "", merged_at=message.updated_at)
-        row.into_patient, row.into_issuer = into
-        session.add(row)
-        _copy_patient_rows(session, merged, into)
-        _move_records(session, merged)
-        _move_records(session, into)  # If the merge reverses another, some slides may only now match their cases.
-    patient, issuer = survivor(session, merged)
-    return Patient(patient=patient, issuer=issuer)
 
 
 def _result_of(case: Case) -> str | None:
@@ -123,57 +107,7 @@ def _refuse_second_specimen(case: Case, message: CaseMessage) -> None:
         )
 
 
-def _make_way(session: Session, message: MergeMessage) -> bool:
-    """Whether the merge is news. One that reverses an older merge removes it."""
-    merged, into = message.merged.identity, message.into.identity
-    if before := merges_from(session, merged):
-        if survivor(session, merged) == survivor(session, into) or before[0].merged_at > message.updated_at:
-            before[0].merged_at = max(before[0].merged_at, message.updated_at)
-            return False
-        raise Conflict(
-            "already_merged",
-            f"This patient was merged into {before[-1].into_patient}, and their records can no longer be told apart. "
-            "Merge that patient instead, or correct each case.",
-        )
-    if survivor(session, into) != merged:
-        return True
-    oldest = min(merges_from(session, into), key=lambda merge: merge.merged_at)
-    if oldest.merged_at >= message.updated_at:
-        return False
-    session.delete(oldest)
-    session.flush()
-    return True
-
-
-def _copy_patient_rows(session: Session, merged: Identity, into: Identity) -> None:
-    """What sheets said of the old identifier fills the gaps in the new one's rows."""
-    rows = grouped(read_claims(session, Statement.key, {merged.patient, into.patient}), "key")
-    theirs, known = (
-        {
-            field: value
-            for row in rows[identity.patient]
-            if row.key_field == "patient" and issuers_may_match(row.detail, identity.issuer)
-            for field, value in row.stated.items()
-        }
-        for identity in (merged, into)
-    )
-    if stated := {field: value for field, value in theirs.items() if field not in known}:
-        named = {"key_field": "patient", "key": into.patient, "detail": into.issuer or "", "patient": into.patient}
-        session.add(Statement(source="sheet", at=now(), stated=stated, **named))
-
-
-def _move_records(session: Session, identity: Identity) -> None:
-    cases = session.scalars(select(Case).filter_by(**identity._asdict())).all()
-    for case in cases:
-        for name, value in _patient_values(session, case, identity).items():
-            setattr(case, name, value)
-    keys = keys_where_in(session, "patient", [identity.patient])
-    keys += keys_where_in(session, "accession", [case.accession for case in cases])
-    refresh_metadata(session, keys)
-    regroup(session, patients=[identity.patient])
-
-
-def _patient_values(session: Session, case: Case, identity: Identity | None) -> Values:
+def patient_values(session: Session, case: Case, identity: Identity | None) -> Values:
     """The identifier in use for this patient. The case remembers both, as scans may name either.
 
     It keeps pseudonyms, because a patient whom it named by mistake may be deleted while the case stays.

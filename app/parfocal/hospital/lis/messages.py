@@ -4,12 +4,13 @@ import re
 from datetime import UTC, datetime, timedelta
 from typing import Annotated, Self
 
-from pydantic import AfterValidator, AwareDatetime, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+from pydantic import AfterValidator, AwareDatetime, BeforeValidator, ConfigDict, Field, model_validator
 
 from parfocal.db.base import now
 from parfocal.db.tables.hospital import ResultStatus
-from parfocal.metadata.fields import MAX_TEXT, Text, tidy
 from parfocal.metadata.patients import Identity
+from parfocal.text import Identifier, Text
+from parfocal.validation import StrictModel
 
 _HL7_TIME = re.compile(r"(\d{4})(\d\d)(\d\d)(\d\d)(\d\d)(\d\d(?:\.\d+)?)?([+-]\d{4})")
 _ENDS_IN_OFFSET = re.compile(r":\d\d([.,]\d+)?([Zz]|[+-]\d\d(:?\d\d)?)$")
@@ -32,13 +33,6 @@ def _plausible(time: datetime) -> datetime:
     return time.astimezone(UTC)
 
 
-def _not_blank(text: str) -> str:
-    if (tidied := tidy(text)) is None:
-        raise ValueError("this must not be blank")
-    return tidied
-
-
-Identifier = Annotated[str, Field(max_length=MAX_TEXT), AfterValidator(_not_blank)]
 MessageTime = Annotated[
     AwareDatetime,
     BeforeValidator(_from_hl7),
@@ -47,17 +41,16 @@ MessageTime = Annotated[
 ]
 
 
-class CaseMessage(BaseModel):
+class CaseMessage(StrictModel):
     """An order, a result or a correction. Fields left out stay as they are; null or blank clears one."""
 
     model_config = ConfigDict(
-        extra="forbid",
         json_schema_extra={
             "examples": [
                 {"updated_at": "2026-03-12T08:30:00+01:00", "patient": "004217", "issuer": "NORTH", "site": "Kidney"},
                 {"updated_at": "2026-03-14T10:15:00+01:00", "diagnosis": "Oncocytoma", "status": "final"},
             ]
-        },
+        }
     )
 
     updated_at: MessageTime
@@ -77,9 +70,7 @@ class CaseMessage(BaseModel):
         return self
 
 
-class Patient(BaseModel):
-    model_config = ConfigDict(extra="forbid")
-
+class Patient(StrictModel):
     patient: Identifier
     issuer: Text = None
 
@@ -88,9 +79,8 @@ class Patient(BaseModel):
         return Identity(self.patient, self.issuer)
 
 
-class MergeMessage(BaseModel):
+class MergeMessage(StrictModel):
     model_config = ConfigDict(
-        extra="forbid",
         json_schema_extra={
             "examples": [
                 {
@@ -99,7 +89,7 @@ class MergeMessage(BaseModel):
                     "into": {"patient": "004217", "issuer": "NORTH"},
                 }
             ]
-        },
+        }
     )
 
     updated_at: MessageTime

@@ -1,49 +1,41 @@
-"""PACS connections, as an administrator manages them, and requests to fetch from one."""
+"""PACS connections, as an administrator manages them."""
 
 import re
 from datetime import datetime
 from typing import Annotated, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, model_validator
+from pydantic import ConfigDict, Field
 from sqlalchemy import select, update
 from sqlalchemy.orm import Session
 
 from parfocal.archive.handle import Archive
-from parfocal.archive.recipes import refuse_slide_files_if_imported
-from parfocal.archive.tombstones import admit, by_accession
 from parfocal.db.base import AT_ONCE, now
 from parfocal.db.tables.hospital import Pacs, Polling
 from parfocal.db.tables.jobs import Job
-from parfocal.deletion.rows import FETCH_JOB
 from parfocal.errors import InvalidInput, NotFound, ParfocalError
 from parfocal.hospital.addresses import Address
-from parfocal.hospital.lis.messages import Identifier
-from parfocal.jobs.queue import enqueue
-from parfocal.jobs.views import Fault, JobView
+from parfocal.jobs import kinds
+from parfocal.jobs.views import Fault
+from parfocal.text import Identifier
+from parfocal.validation import StrictModel
 
 NAME_PATTERN = r"^[A-Za-z0-9][A-Za-z0-9_-]{0,62}$"
-UID_PATTERN = r"^[0-9]+(\.[0-9]+)*$"
 
-Uid = Annotated[str, Field(pattern=UID_PATTERN, max_length=64)]
 Secret = Annotated[str, Field(min_length=1, max_length=16_000, repr=False, json_schema_extra={"writeOnly": True})]
 
 
-class _Strict(BaseModel):
-    model_config = ConfigDict(extra="forbid")
-
-
-class Password(_Strict):
+class Password(StrictModel):
     kind: Literal["basic"]
     username: Identifier
     password: Secret
 
 
-class Token(_Strict):
+class Token(StrictModel):
     kind: Literal["bearer"]
     token: Annotated[Secret, Field(pattern=r"^[!-~]+$")]
 
 
-class ClientCredentials(_Strict):
+class ClientCredentials(StrictModel):
     """Parfocal gets tokens by itself, and a new one whenever the PACS refuses the last."""
 
     kind: Literal["oauth"]
@@ -53,7 +45,7 @@ class ClientCredentials(_Strict):
     scope: Identifier | None = None
 
 
-class _Connection(_Strict):
+class _Connection(StrictModel):
     url: Address = Field(description="The DICOMweb root, under which /studies lies.")
     issuer: Identifier | None = Field(None, description="For patient identifiers whose headers name no issuer.")
     poll: Polling = Field("off", description="Fetch unasked the series that arrive from now on, or all of them.")
@@ -91,24 +83,6 @@ class PacsView(_Connection):
         return cls(**plain, credentials=kind, error=Fault.of(pacs.error_code, pacs.error_message))
 
 
-class FetchRequest(_Strict):
-    """An accession, a study or a series. The study may accompany its series."""
-
-    model_config = ConfigDict(json_schema_extra={"examples": [{"accession": "S26-1042"}]})
-
-    accession: Identifier | None = None
-    study_uid: Uid | None = None
-    series_uid: Uid | None = None
-
-    @model_validator(mode="after")
-    def _names_one_thing(self) -> Self:
-        if bool(self.accession) == bool(self.study_uid or self.series_uid):
-            raise ValueError("give either an accession, or a study_uid or series_uid")
-        if self.accession and {"*", "?"}.intersection(self.accession):
-            raise ValueError("a PACS reads * and ? as wildcards: give one accession in full")
-        return self
-
-
 def save_pacs(archive: Archive, name: str, request: PacsRequest) -> PacsView:
     """Saved even if it does not answer now, which the view's `error` tells."""
     if not re.fullmatch(NAME_PATTERN, name):
@@ -121,7 +95,7 @@ def save_pacs(archive: Archive, name: str, request: PacsRequest) -> PacsView:
     with archive.write() as session:
         pacs = session.merge(pacs)
         session.flush()
-        waiting = Job.kind == FETCH_JOB, Job.status == "queued", Job.error_code.is_not(None)
+        waiting = Job.kind == kinds.FETCH, Job.status == "queued", Job.error_code.is_not(None)
         session.execute(update(Job).where(*waiting).values(run_after=AT_ONCE))  # New credentials may be all they need.
         return PacsView.of(pacs)
 
@@ -141,10 +115,3 @@ def get_pacs(session: Session, name: str) -> Pacs:
     if (pacs := session.get(Pacs, name)) is None:
         raise NotFound("pacs_not_found", "No PACS has this name. An administrator adds one with `parfocal pacs add`.")
     return pacs
-
-
-def request_fetch(session: Session, name: str, request: FetchRequest) -> JobView:
-    get_pacs(session, name)
-    refuse_slide_files_if_imported(session)
-    admit(session, [by_accession(request.accession)] if request.accession else [])
-    return JobView.of(enqueue(session, FETCH_JOB, {"pacs": name, "asked": True, **request.model_dump()}))

@@ -16,8 +16,8 @@ from python_multipart.multipart import parse_options_header
 
 from parfocal.db.tables.hospital import Pacs
 from parfocal.errors import ParfocalError, Unavailable
-from parfocal.hospital.pacs.connections import UID_PATTERN
-from parfocal.metadata.fields import tidy
+from parfocal.hospital.addresses import UID_PATTERN
+from parfocal.text import tidy
 
 PAGE_SIZE = 500
 UNREACHABLE = "pacs_unreachable"

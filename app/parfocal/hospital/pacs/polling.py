@@ -10,14 +10,11 @@ from sqlalchemy import select, update
 from sqlalchemy.orm import Session
 
 from parfocal.archive.handle import Archive
-from parfocal.archive.tombstones import TombstoneKey, by_series, deleted_among
+from parfocal.archive.tombstones import deleted_among
 from parfocal.db.base import now
 from parfocal.db.tables.hospital import Pacs, SeenSeries
-from parfocal.db.tables.jobs import Job
-from parfocal.deletion.rows import FETCH_JOB
 from parfocal.errors import ParfocalError
-from parfocal.jobs.queue import Priority, enqueue
-from parfocal.metadata.patients import keys_to_find
+from parfocal.hospital.pacs.fetches import fetch_unasked, tombstone_keys_of
 
 if TYPE_CHECKING:
     from parfocal.hospital.pacs.dicomweb import DicomWeb, Series
@@ -45,21 +42,6 @@ def poll(archive: Archive) -> None:
             # If it was saved again meanwhile, the claim is gone and this outcome is about the old settings.
             claimed = update(Pacs).filter_by(name=name, poll_after=pacs.poll_after)
             session.execute(claimed.values(**outcome, poll_after=next_poll))
-
-
-def tombstone_keys_of(series: "Series") -> list[TombstoneKey]:
-    return [by_series(series.digest), *keys_to_find(vars(series))]
-
-
-def fetch_unasked(session: Session, pacs: Pacs, series: "Series") -> Job:
-    payload = {
-        "pacs": pacs.name,
-        "asked": False,
-        "accession": None,
-        "study_uid": series.study_uid,
-        "series_uid": series.uid,
-    }
-    return enqueue(session, FETCH_JOB, payload, priority=Priority.BACKLOG, subject=f"{FETCH_JOB}:{series.digest}")
 
 
 def _poll_once(archive: Archive, pacs: Pacs) -> dict[str, object]:

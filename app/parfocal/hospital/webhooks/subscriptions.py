@@ -14,15 +14,15 @@ from parfocal.db.events import EventType
 from parfocal.db.tables.hospital import Delivery, Webhook
 from parfocal.errors import NotFound
 from parfocal.hospital.addresses import Address
-from parfocal.metadata.fields import tidy
+from parfocal.text import tidy
+from parfocal.validation import StrictModel
 
 SECRET_PREFIX = "whsec_"
 
 
-class WebhookRequest(BaseModel):
+class WebhookRequest(StrictModel):
     model_config = ConfigDict(
-        extra="forbid",
-        json_schema_extra={"examples": [{"url": "https://lis.example.org/parfocal", "events": ["slide.ready"]}]},
+        json_schema_extra={"examples": [{"url": "https://lis.example.org/parfocal", "events": ["slide.ready"]}]}
     )
 
     url: Address

@@ -9,23 +9,24 @@ import numpy as np
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
-from parfocal.archive.bags import Bag, Bags, fingerprint_of, load_bags
+from parfocal.archive.bags import Bag, Bags, check_dimensions, fingerprint_of, load_bags
 from parfocal.archive.handle import Archive
 from parfocal.archive.recipes import adopt_recipe
-from parfocal.archive.roots import shown_name
 from parfocal.archive.status import mark_faulty, mark_ready
 from parfocal.archive.tombstones import by_content, by_name, deleted_among
 from parfocal.db.tables.features import RecipeRow
 from parfocal.db.tables.slides import Slide
 from parfocal.errors import InvalidInput, SlideError
-from parfocal.index.feature_lengths import length_checked
-from parfocal.index.searchable import check_dimensions, postpone_refit, store_bags
+from parfocal.file_names import shown_name
+from parfocal.index.refits import postpone_refit
+from parfocal.index.searchable import make_searchable
 from parfocal.ingest.features.files import FEATURE_SUFFIXES, read_feature_file
+from parfocal.ingest.features.scale_check import length_checked
 from parfocal.ingest.fingerprints import record_contents
-from parfocal.metadata.fields import tidy
 from parfocal.metadata.sheets.matching import give_rows_to
 from parfocal.metadata.statements import await_content
 from parfocal.slides.discovery import Skipped, is_system_file, walk
+from parfocal.text import tidy
 from parfocal.training.provenance import carry_training_over
 from parfocal_models.recipes import Recipe, imported_recipe
 
@@ -172,7 +173,7 @@ def _store_changed(session: Session, recipe: Recipe, changed: dict[Slide, Bags])
     carry_training_over(session, {slide.fingerprint or "": contents[slide] for slide in grown})
     await_content(session, grown)
     record_contents(session, contents)
-    store_bags(session, recipe.key, list(changed.items()))
+    make_searchable(session, recipe.key, list(changed.items()))
     for slide in changed:
         mark_ready(session, slide)
 

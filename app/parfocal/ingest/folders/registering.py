@@ -12,9 +12,10 @@ from sqlalchemy.orm import Session
 
 from parfocal.archive.handle import Archive
 from parfocal.archive.recipes import refuse_slide_files_if_imported
-from parfocal.archive.roots import on_disk, root_for, root_holding, shown_name, storable
+from parfocal.archive.roots import root_for, root_holding
 from parfocal.archive.status import queue_indexing
 from parfocal.db.tables.slides import Root, Slide
+from parfocal.file_names import on_disk, shown_name, storable
 from parfocal.ingest.folders.moves import Moves, Recorded, move
 from parfocal.jobs.faults import NOT_THE_SLIDES_FAULT
 from parfocal.jobs.queue import Priority

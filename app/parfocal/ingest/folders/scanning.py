@@ -7,20 +7,20 @@ from pathlib import Path
 from sqlalchemy import select
 
 from parfocal.archive.handle import Archive
-from parfocal.archive.roots import is_reachable, on_disk, permitted, resolved, root_holding, set_away, storable
+from parfocal.archive.roots import is_reachable, permitted, resolved, root_holding, set_away
 from parfocal.archive.tombstones import TombstoneKey, by_awaited_name, by_file, by_stamp, deleted_among
 from parfocal.db.batches import batched
 from parfocal.db.tables.slides import Slide
 from parfocal.errors import Unavailable
+from parfocal.file_names import on_disk, storable
 from parfocal.ingest.folders.moves import is_gone, note_vanished, recorded
 from parfocal.ingest.folders.registering import Counts, Registrar
+from parfocal.jobs import kinds
 from parfocal.jobs.faults import NOT_THE_SLIDES_FAULT
 from parfocal.jobs.queue import Priority, enqueue
 from parfocal.jobs.views import JobView
 from parfocal.metadata.sheets.names import keys_of
 from parfocal.slides.discovery import Skipped, SlideFile, discover
-
-SCAN_JOB = "scan"
 
 
 class ShareAway(Unavailable):
@@ -69,10 +69,10 @@ def scan(
 def request_scan(archive: Archive, path: str, fallback_mpp: float | None) -> JobView:
     """For callers who may name only what lies under an archive root."""
     root, found = permitted(path, archive.settings.archive_roots)
-    payload = {"path": storable(found), "within": storable(root), "fallback_mpp": fallback_mpp}
+    payload = kinds.ScanPayload(path=storable(found), within=storable(root), fallback_mpp=fallback_mpp)
     with archive.write() as session:
-        job = enqueue(session, SCAN_JOB, priority=Priority.UPKEEP, subject=f"{SCAN_JOB}:{storable(found)}")
-        job.payload = payload
+        job = enqueue(session, kinds.SCAN, priority=Priority.UPKEEP, subject=f"{kinds.SCAN}:{storable(found)}")
+        job.payload = dict(payload)  # Also of one that was waiting.
         return JobView.of(job)
 
 

@@ -8,8 +8,9 @@ from typing import get_args
 
 from parfocal.db.tables.statements import KeyField
 from parfocal.errors import InvalidInput
-from parfocal.metadata.fields import KEPT, tidy
+from parfocal.metadata.fields import KEPT
 from parfocal.metadata.sheets.cells import Grid
+from parfocal.text import tidy
 
 KEY_FIELDS: tuple[KeyField, ...] = get_args(KeyField)
 """The most specific first."""

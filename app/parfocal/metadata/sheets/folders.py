@@ -5,8 +5,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from parfocal.archive.handle import Archive
-from parfocal.archive.roots import resolved, storable
+from parfocal.archive.roots import resolved
 from parfocal.errors import ParfocalError
+from parfocal.file_names import storable
 from parfocal.metadata.sheets.loading import load_sheet
 from parfocal.metadata.sheets.names import Scope
 from parfocal.metadata.sheets.reading import Options, Sheet, read_sheet

@@ -8,7 +8,7 @@ from functools import cached_property
 from pathlib import PureWindowsPath
 from typing import NamedTuple
 
-from parfocal.db.tables.slides import folded, stem_of
+from parfocal.file_names import folded, stem_of
 
 ANCHOR = "./"
 """Starts a path that fits only in full. Beside a row for b/A1.svs, a row for A1.svs means the one at the top."""

@@ -9,12 +9,13 @@ from typing import Any, Literal, NamedTuple
 
 from parfocal.db.tables.statements import KeyField
 from parfocal.errors import InvalidInput, TooLarge
-from parfocal.metadata.fields import KEPT, label_key, same, tidy
+from parfocal.metadata.fields import KEPT, label_key, same
 from parfocal.metadata.sheets.cells import grids
 from parfocal.metadata.sheets.columns import KEY_FIELDS, Layout, find_layout, parse_columns
 from parfocal.metadata.sheets.names import ANCHOR, keys_of, path_key, written_path
 from parfocal.metadata.sheets.values import BadCell, cell_value, check_length
 from parfocal.settings import Settings
+from parfocal.text import tidy
 
 _FOOTERS = frozenset({"total", "totals", "grand total", "subtotal", "sum"})
 _FAULTS_SHOWN = 20

@@ -2,8 +2,9 @@
 
 import re
 
-from parfocal.metadata.fields import IDENTIFIERS, LABELS, MAX_TEXT, MPP_RANGE, label_key, tidy
+from parfocal.metadata.fields import IDENTIFIERS, LABELS, MPP_RANGE, label_key
 from parfocal.metadata.sheets.cells import DateText, UnpaddedText
+from parfocal.text import MAX_TEXT, tidy
 
 _MISSING = frozenset(
     {"-", "--", "---", "'--", "\u2013", "\u2014", ".", "?", "\\n", "na", "n/a", "n.a.", "<na>", "nan", "null"}

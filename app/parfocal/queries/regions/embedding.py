@@ -14,15 +14,13 @@ from parfocal.archive.handle import Archive
 from parfocal.archive.packing import by_magnification, pack, unpack
 from parfocal.archive.recipes import current_recipe
 from parfocal.archive.slides import get_slide
-from parfocal.db.base import Json
 from parfocal.errors import Conflict
-from parfocal.jobs.awaited import ask
+from parfocal.jobs import kinds
+from parfocal.jobs.awaited import run_and_wait
 from parfocal.queries.requests import Region, SearchOptions
 from parfocal.queries.scope import magnifications_of
 from parfocal.viewing.readers import Readers, SlideSource, reindexed_if_changed
 from parfocal_models.recipes import Recipe
-
-EMBED_QUERY_JOB = "embed_query"
 
 Patches = Mapping[int, NDArray[np.uint8]]
 
@@ -52,7 +50,7 @@ def embed_region(archive: Archive, slide_id: str, region: Region, options: Searc
 @lru_cache(maxsize=64)
 def _remembered(archive: Archive, payload: bytes) -> Embedded:
     """Changing a filter, ticking a hit or asking why it matched needs no second pass of the encoder."""
-    return _ask(archive, orjson.loads(payload))
+    return _embedded(archive, orjson.loads(payload))
 
 
 def embed_image(
@@ -64,7 +62,7 @@ def embed_image(
     wanted = magnifications_of(recipe.encoders, options, [])
     limit = archive.settings.max_image_pixels
     patches = readers.run("image_patches", image, magnification, wanted, recipe.sampling.patch_px, limit)
-    return _ask(archive, {"recipe_key": recipe.key}, pack({"pixels": patches})), patches
+    return _embedded(archive, {"recipe_key": recipe.key}, pack({"pixels": patches})), patches
 
 
 def _recipe_with_encoder(session: Session) -> Recipe:
@@ -75,9 +73,9 @@ def _recipe_with_encoder(session: Session) -> Recipe:
     return recipe
 
 
-def _ask(archive: Archive, payload: Json, attachment: bytes | None = None) -> Embedded:
+def _embedded(archive: Archive, payload: kinds.EmbedQueryPayload, attachment: bytes | None = None) -> Embedded:
     seconds = archive.settings.interactive_seconds
-    answer = unpack(ask(archive.database, EMBED_QUERY_JOB, payload, seconds=seconds, attachment=attachment))
+    answer = unpack(run_and_wait(archive.database, kinds.EMBED_QUERY, payload, seconds=seconds, attachment=attachment))
     positions = by_magnification(answer.get("positions", {}))
     bags = {each: Bag(features, positions.get(each)) for each, features in by_magnification(answer["features"]).items()}
     return Embedded(payload["recipe_key"], bags)

@@ -4,7 +4,6 @@ from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
 from itertools import groupby
 from threading import Lock
-from weakref import WeakKeyDictionary
 
 import numpy as np
 from sqlalchemy import ColumnElement, delete, select
@@ -18,16 +17,16 @@ from parfocal.db.tables.jobs import Job
 from parfocal.db.tables.marks import MarkedBag
 from parfocal.db.tables.slides import Slide
 from parfocal.errors import Conflict, InvalidInput, TooLarge
-from parfocal.index.descriptors import LABEL_COLUMNS, labels_of
 from parfocal.index.snapshots import Lineage, View
+from parfocal.jobs import kinds
 from parfocal.jobs.queue import Priority, enqueue
+from parfocal.metadata.search_labels import LABEL_COLUMNS, labels_of
 from parfocal.queries.requests import Region
 from parfocal.search.entries import Descriptor, Entry
 from parfocal.search.index import Index
 from parfocal.settings import Settings
 from parfocal.viewing.readers import SlideSource
 
-INDEX_REGION_JOB = "index_region"
 MOST_SIDE_MM = 5
 """A square of it holds 2,000 patches at 20x."""
 
@@ -40,7 +39,9 @@ def mark_region(session: Session, settings: Settings, slide: Slide, region: Regi
         raise InvalidInput("invalid_region", f"The region must lie inside {slide.width} by {slide.height} pixels.")
     if max(region.width, region.height) * slide.mpp > MOST_SIDE_MM * 1000:
         raise TooLarge("too_large", f"A region to index may be at most {MOST_SIDE_MM} mm a side. Add it in parts.")
-    return enqueue(session, INDEX_REGION_JOB, {"region": region.model_dump()}, slide_key=slide.key)
+    return enqueue(
+        session, kinds.INDEX_REGION, kinds.IndexRegionPayload(region=region.model_dump()), slide_key=slide.key
+    )
 
 
 def unmark(session: Session, slide: Slide) -> None:
@@ -60,7 +61,7 @@ def refresh_marks(archive: Archive) -> None:
     with archive.read() as session:
         pending = select(Job.key).where(
             Job.slide_key == Slide.key,
-            Job.kind == INDEX_REGION_JOB,
+            Job.kind == kinds.INDEX_REGION,
             Job.subject.is_not(None),
             Job.status.in_(("queued", "running", "failed")),
         )
@@ -69,7 +70,7 @@ def refresh_marks(archive: Archive) -> None:
         keys = session.scalars(due.distinct().limit(BATCH_ROWS)).all()
     for key in keys:
         with archive.write() as session:
-            enqueue(session, INDEX_REGION_JOB, priority=Priority.BACKLOG, subject=f"marks:{key}", slide_key=key)
+            enqueue(session, kinds.INDEX_REGION, priority=Priority.BACKLOG, subject=f"marks:{key}", slide_key=key)
 
 
 @dataclass
@@ -80,12 +81,9 @@ class _Followed:
     index: Index = field(default_factory=lambda: Index.build([], {}))
 
 
-_followed: WeakKeyDictionary[Archive, _Followed] = WeakKeyDictionary()
-
-
 def marked_index(archive: Archive, session: Session, view: View) -> Index:
     """The marked patches alone, at least as new as `view`."""
-    held = _followed.get(archive) or _followed.setdefault(archive, _Followed())
+    held = archive.cached(_Followed, _Followed)
     with held.lock:
         if held.lineage != view.lineage:
             held.index = Index.build(_entries(session, view, None), {})

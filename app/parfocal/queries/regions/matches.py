@@ -3,7 +3,7 @@
 import base64
 
 import numpy as np
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, Field
 
 from parfocal.archive.bags import Bag, Bags, load_bags
 from parfocal.archive.handle import Archive
@@ -14,6 +14,7 @@ from parfocal.queries.regions.embedding import embed_image, embed_region
 from parfocal.queries.regions.patch_distances import cosine_distances, region_of
 from parfocal.queries.regions.patches import all_patches
 from parfocal.queries.requests import Region, SearchOptions, SlideId
+from parfocal.validation import StrictModel
 from parfocal.viewing.readers import Readers
 from parfocal_models.choices import Magnification
 from parfocal_models.vectors import unit_rows
@@ -22,9 +23,7 @@ PAIRS = 3
 _MOST_QUERY_PATCHES = 512
 
 
-class MatchRequest(BaseModel):
-    model_config = ConfigDict(extra="forbid")
-
+class MatchRequest(StrictModel):
     slide_id: SlideId
     hit_id: SlideId
     region: Region | None = Field(None, description="The query's region, if it had one.")

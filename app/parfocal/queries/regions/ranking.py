@@ -13,10 +13,11 @@ from parfocal.db.tables.features import BagRow
 from parfocal.db.tables.marks import MarkedBag
 from parfocal.db.tables.slides import Slide
 from parfocal.errors import Conflict
-from parfocal.index.descriptors import LABEL_COLUMNS, labels_of
+from parfocal.index.live_index import live_index
 from parfocal.index.snapshots import View
-from parfocal.queries.by_example import with_example_patches
+from parfocal.metadata.search_labels import LABEL_COLUMNS, labels_of
 from parfocal.queries.regions.embedding import Embedded, embed_image, embed_region
+from parfocal.queries.regions.examples import with_example_patches
 from parfocal.queries.regions.marks import marked_index
 from parfocal.queries.regions.patch_distances import Likeness, Vectors, overall, region_of, usual_distances
 from parfocal.queries.regions.patches import BagTable, all_patches, some_patches
@@ -53,7 +54,7 @@ def search_image(
 
 def search_patches(archive: Archive, embedded: Embedded, slide_id: str | None, options: SearchOptions) -> SearchReply:
     warnings = ["sampled_patches", *(["refined"] if options.like else [])]
-    with archive.live_index.reading() as (session, view):
+    with live_index(archive).reading() as (session, view):
         hashers = view.generation.hashers
         if view.generation.recipe_key != embedded.recipe_key:
             raise Conflict("recipe_changed", "The archive changed its recipe during this search. Search again.")

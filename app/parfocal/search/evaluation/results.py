@@ -3,10 +3,11 @@
 from collections.abc import Iterable
 from datetime import datetime
 
-from pydantic import BaseModel, ConfigDict, Field, computed_field
+from pydantic import BaseModel, Field, computed_field
 
 from parfocal.search.choices import Exclusion, Method
 from parfocal.search.evaluation.scores import Interval, Scores
+from parfocal.validation import StrictModel
 
 VOTERS = 3
 HIT_DEPTHS = (1, 3, 5, 10)
@@ -16,9 +17,7 @@ def set_name(magnifications: Iterable[int]) -> str:
     return "+".join(f"{each}x" for each in sorted(magnifications))
 
 
-class EvaluationRequest(BaseModel):
-    model_config = ConfigDict(extra="forbid")
-
+class EvaluationRequest(StrictModel):
     method: Method | None = Field(None, description="By default, all three.")
     exclude: Exclusion = Field("patient", description="Leave out slides that share this with the query.")
     unseen_diagnoses: bool = Field(False, description="Fit `learned` without any slide of the query's diagnosis.")

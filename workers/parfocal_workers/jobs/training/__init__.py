@@ -9,6 +9,7 @@ from sqlalchemy import select
 from parfocal.archive.handle import Archive
 from parfocal.db.tables.jobs import Job
 from parfocal.errors import ParfocalError
+from parfocal.jobs import kinds
 from parfocal.jobs.leases import Lease
 from parfocal_models.errors import ModelError
 from parfocal_models.training.runs import Run
@@ -25,7 +26,7 @@ _TRAINERS = {
 
 
 def train(archive: Archive, lease: Lease) -> None:
-    settings: TrainingSettings = TypeAdapter(TrainingSettings).validate_python(lease.payload)
+    settings: TrainingSettings = TypeAdapter(TrainingSettings).validate_python(lease.payload_of(kinds.TRAIN))
     run = Run(archive.settings.home / "checkpoints" / lease.job_id, settings.seed, lease.report)
     try:
         pkgutil.resolve_name(f"{__name__}.{_TRAINERS[settings.kind]}")(archive, lease, settings, run)

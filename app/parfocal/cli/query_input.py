@@ -1,19 +1,19 @@
-"""What `search` does: read its options, work out what the query names, and show the reply."""
+"""Working out what `search` was given: an indexed slide, a picture, or a slide file from outside the archive."""
 
 from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
 from parfocal.archive.handle import Archive
-from parfocal.archive.slides import find_slide
 from parfocal.cli.auditing import audit_command
 from parfocal.cli.opening import open_archive
 from parfocal.cli.options import options_checked
-from parfocal.cli.output import print_table, printable, say
+from parfocal.cli.output import say
 from parfocal.errors import InvalidInput, NotFound, TooLarge
 from parfocal.jobs.launch import embedded_workers
+from parfocal.metadata.lookup import find_slide
 from parfocal.queries.regions.ranking import search_image
-from parfocal.queries.replies import WARNINGS, SearchReply
+from parfocal.queries.replies import SearchReply
 from parfocal.queries.requests import ImageOptions, SearchOptions, SearchRequest
 from parfocal.queries.search import search, timed
 from parfocal.viewing.readers import Readers
@@ -21,30 +21,7 @@ from parfocal.viewing.readers import Readers
 _PICTURE_SUFFIXES = (".png", ".jpg", ".jpeg")
 
 
-def numbers(text: str, option: str) -> list[int]:
-    try:
-        return [int(part.strip().lower().removesuffix("x")) for part in text.split(",")]
-    except ValueError:
-        raise InvalidInput("invalid_request", f"{option} takes whole numbers with commas between them.") from None
-
-
-def rectangle(text: str) -> dict[str, int]:
-    if len(values := numbers(text, "--region")) != 4:
-        raise InvalidInput("invalid_request", "--region takes four numbers: X,Y,WIDTH,HEIGHT.")
-    return dict(zip(("x", "y", "width", "height"), values, strict=True))
-
-
-def grouped(filters: list[str]) -> dict[str, list[str]]:
-    values: dict[str, list[str]] = {}
-    for text in filters:
-        field, equals, value = text.partition("=")
-        if not equals:
-            raise InvalidInput("invalid_request", "--filter takes FIELD=VALUE, as in --filter site=Kidney.")
-        values.setdefault(field.strip().lower(), []).append(value)
-    return values
-
-
-def run(
+def search_by(
     query: str, options: dict[str, Any], like: list[str], fallback_mpp: float | None, taken_at: float | None
 ) -> SearchReply:
     archive = open_archive()
@@ -100,32 +77,3 @@ def _search_file(archive: Archive, path: Path, request: SearchRequest, fallback_
     say("This file is not in the archive. Reading it for this search only.")
     with embedded_workers(archive.settings):
         return timed(lambda: search_file(archive, path, options, fallback_mpp))
-
-
-def show(reply: SearchReply, as_json: bool) -> None:
-    if as_json:
-        print(reply.model_dump_json(indent=2))
-        return
-    headings = ["", "Slide", "Distance", "Diagnosis", "Site", "Patient"]
-    rows: list[list[object]] = [
-        [place, hit.slide.name, f"{hit.distance:.4g}", hit.slide.diagnosis, hit.slide.site, hit.slide.patient]
-        for place, hit in enumerate(reply.hits, 1)
-    ]
-    if any(hit.region for hit in reply.hits):
-        headings.append("Region")
-        for row, hit in zip(rows, reply.hits, strict=True):
-            row.append(hit.region and ",".join(str(value) for _, value in hit.region))
-    print_table(headings, rows)
-    if not reply.hits:
-        print("No other slide is in scope. Loosen the filters, or try --exclude slide.")
-    if reply.votes:
-        print(
-            printable(
-                f"Votes of {reply.voters}: " + ", ".join(f"{vote.diagnosis} {vote.count}" for vote in reply.votes)
-            )
-        )
-    if reply.agreement:
-        print(reply.agreement.sentence)
-    print(f"Method {reply.method} at {', '.join(f'{each}x' for each in reply.magnifications)}, {reply.took_ms:g} ms.")
-    for code in reply.warnings:
-        say(f"Note: {WARNINGS[code]}")

@@ -1,48 +1,28 @@
-"""Scans, sheets and the recipe."""
+"""Loading sheets, and confirming a slide's metadata."""
 
 import shutil
-from typing import Annotated
 
 from fastapi import APIRouter, Request
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import Field
 from starlette.concurrency import run_in_threadpool
 from starlette.datastructures import FormData, UploadFile
 
-from parfocal.api.auth import Admin, Integration, OpenArchive, Viewer
+from parfocal.api.auth import Integration, OpenArchive
 from parfocal.api.limits import allow_body
 from parfocal.archive import slides
 from parfocal.archive.handle import Archive
-from parfocal.archive.recipes import named_recipe
 from parfocal.archive.scratch import scratch_folder
 from parfocal.errors import InvalidInput
-from parfocal.index import recipe_change
-from parfocal.ingest.folders import scanning
-from parfocal.jobs.views import JobView
 from parfocal.metadata import editing
-from parfocal.metadata.fields import Mpp
 from parfocal.metadata.sheets import loading, reading
 from parfocal.metadata.sheets.report import SheetReport
+from parfocal.text import Line
+from parfocal.validation import StrictModel
 
 router = APIRouter(tags=["Archive"])
 
-Line = Annotated[str, Field(min_length=1, max_length=4096, pattern=r"^[^\x00]*$")]
 
-
-class _Strict(BaseModel):
-    model_config = ConfigDict(extra="forbid")
-
-
-class ScanRequest(_Strict):
-    path: Line = Field(description="A folder under one of the server's archive roots.")
-    mpp: Mpp = Field(None, description="Micrometres per pixel, for files that state no usable scale.")
-
-
-class RecipeRequest(_Strict):
-    recipe: Line = Field(description="A recipe's name, a hub id, or a model folder or recipe file on the server.")
-    leave_out: bool = Field(False, description="Swap even if some slides cannot be read again.")
-
-
-class SheetOptions(_Strict):
+class SheetOptions(StrictModel):
     column: list[Line] = Field([], description="Each as FIELD=HEADING.")
     keep: list[Line] = Field([], description="Headings of further columns to store. No other column is stored.")
     worksheet: Line | None = None
@@ -56,12 +36,6 @@ class SheetForm(SheetOptions):
     labels: bytes = Field(
         b"", description="A table of diagnoses and their labels.", json_schema_extra={"format": "binary"}
     )
-
-
-@router.post("/scans", status_code=202)
-def scan_folder(_: Admin, archive: OpenArchive, request: ScanRequest) -> JobView:
-    """Register the slides under a folder and queue their indexing. The job ends when they are registered."""
-    return scanning.request_scan(archive, request.path, request.mpp)
 
 
 @router.post("/slides/{slide_id}/confirm")
@@ -102,24 +76,3 @@ def _load_sheet(archive: Archive, files: dict[str, UploadFile], asked: SheetOpti
     if not (asked.skip_bad_rows or asked.dry_run):
         sheet.refuse_faults()
     return loading.load_sheet(archive, sheet, dry_run=asked.dry_run, overwrite=asked.overwrite)
-
-
-@router.get("/recipe")
-def get_recipe(_: Viewer, archive: OpenArchive) -> recipe_change.Recipes:
-    with archive.read() as session:
-        return recipe_change.recipes(session)
-
-
-@router.put("/recipe", status_code=202)
-def set_recipe(_: Admin, archive: OpenArchive, request: RecipeRequest) -> recipe_change.Recipes:
-    """Embed every slide again in the background. The old recipe answers searches until the new one takes over."""
-    recipe = named_recipe(request.recipe)
-    with archive.write() as session:
-        return recipe_change.start_change(session, recipe, leave_out=request.leave_out)
-
-
-@router.delete("/recipe/next")
-def cancel_recipe_change(_: Admin, archive: OpenArchive) -> recipe_change.Recipes:
-    """Stay with the current recipe, and remove what was embedded with the next."""
-    with archive.write() as session:
-        return recipe_change.abandon_change(session)

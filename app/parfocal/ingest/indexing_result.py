@@ -1,0 +1,85 @@
+"""What the indexing job makes of a file once its fingerprint is known: new bags, a copy, or a deleted slide."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from sqlalchemy import delete
+from sqlalchemy.orm import Session
+
+from parfocal.archive import tombstones
+from parfocal.archive.bags import Bags
+from parfocal.archive.status import ask_for_attention, mark_ready
+from parfocal.db.database import state_of
+from parfocal.db.tables.audit import Tombstone
+from parfocal.db.tables.slides import Preview, Slide
+from parfocal.db.tables.statements import Statement
+from parfocal.errors import SlideError
+from parfocal.index.recipe_change import follow_indexing
+from parfocal.index.searchable import make_searchable
+from parfocal.ingest import fingerprints
+from parfocal.jobs.leases import Lease
+from parfocal.jobs.queue import Priority, finish
+from parfocal_models.recipes import Recipe
+
+_HOLDS_DELETED = (
+    "content_deleted",
+    "The file now holds a slide that was deleted from the archive, so it is not read. Put the former file back.",
+)
+
+
+@dataclass(frozen=True)
+class Processed:
+    bags: Bags
+    facts: dict[str, Any]
+    """Values for the slide's columns."""
+    thumbnail_jpeg: bytes
+    mask_png: bytes
+    seconds: dict[str, float]
+
+
+def tombstone_of(session: Session, slide: Slide, fingerprint: str) -> Tombstone | None:
+    key = tombstones.by_content(fingerprint)
+    tombstone = tombstones.find(session, [key]).get(key) if slide.fingerprint != fingerprint else None
+    if tombstone and slide.origin == "upload" and not tombstone.of_patient:  # An upload is deliberate.
+        tombstones.admit(session, [key])
+        return None
+    return tombstone
+
+
+def refuse_deleted_content(session: Session, lease: Lease, slide: Slide) -> None:
+    session.execute(delete(Statement).where(Statement.slide_key == slide.key, Statement.content.is_(None)))
+    finish(session, lease.job(session), "failed", SlideError(*_HOLDS_DELETED))
+    ask_for_attention(session, slide, *_HOLDS_DELETED)
+
+
+def record_result(
+    session: Session, lease: Lease, slide: Slide, fingerprint: str, recipe: Recipe, processed: Processed | None
+) -> bool:
+    """Says whether the job is over. If not, the file has yet to be embedded with the archive's recipe."""
+    is_current = fingerprints.is_up_to_date(slide, fingerprint)
+    if not is_current and (original := fingerprints.original_of(session, slide, fingerprint)):
+        finish(session, lease.job(session), "failed", fingerprints.record_duplicate(session, slide, original))
+        return True
+    processed = processed if not is_current and state_of(session).recipe_key == recipe.key else None
+    is_done = is_current or processed is not None
+    # What may yet turn out to be a damaged file is not recorded, or its sound successor would count as a change.
+    fingerprints.record_contents(session, {slide: fingerprint if is_done or slide.fingerprint == fingerprint else None})
+    if slide.status == "queued":  # Its content has another scale, and a new job.
+        return True
+    if processed is not None:
+        make_searchable(session, recipe.key, [(slide, processed.bags)])
+    if is_done:
+        _succeed(session, lease, slide, processed)
+    return is_done
+
+
+def _succeed(session: Session, lease: Lease, slide: Slide, processed: Processed | None) -> None:
+    if processed is not None:
+        for column, value in processed.facts.items():
+            setattr(slide, column, value)
+        session.merge(
+            Preview(slide_key=slide.key, thumbnail_jpeg=processed.thumbnail_jpeg, mask_png=processed.mask_png)
+        )
+    follow_indexing(session, slide, Priority(lease.job(session).priority), new_bags=processed is not None)
+    mark_ready(session, slide)
+    lease.succeed(session, {"seconds": processed.seconds if processed else {}})

@@ -1,0 +1,75 @@
+"""Every kind of job, and what its payload holds. Both are stored, so a change to either needs a migration.
+
+`parfocal_workers/registry.py` names each kind's handler.
+"""
+
+from typing import Generic, NotRequired, TypedDict, TypeVar
+
+from parfocal.db.base import Json
+
+Payload = TypeVar("Payload")
+
+
+class Kind(str, Generic[Payload]):
+    """A kind's name, which tells the type checker what `enqueue` takes and `Lease.payload_of` gives."""
+
+
+class EmbedFilePayload(TypedDict):
+    path: str
+    fallback_mpp: float | None
+
+
+class EmbedQueryPayload(TypedDict):
+    """A picture's patches come as the job's attachment. A region's are read from the slide that the rest names."""
+
+    recipe_key: str
+    source: NotRequired[Json]
+    region: NotRequired[Json]
+    magnifications: NotRequired[list[int]]
+
+
+class IndexRegionPayload(TypedDict):
+    region: NotRequired[Json]
+
+
+class ScanPayload(TypedDict):
+    path: str
+    within: str
+    """The archive root, out of which no link may lead."""
+    fallback_mpp: float | None
+
+
+class ChangeRecipePayload(TypedDict):
+    leave_out: bool
+
+
+class FetchPayload(TypedDict):
+    pacs: str
+    asked: bool
+    """By a caller, and not by polling."""
+    accession: str | None
+    study_uid: str | None
+    series_uid: str | None
+
+
+INDEX = Kind[None]("index")
+EMBED_FILE = Kind[EmbedFilePayload]("embed_file")
+EMBED_QUERY = Kind[EmbedQueryPayload]("embed_query")
+INDEX_REGION = Kind[IndexRegionPayload]("index_region")
+SCAN = Kind[ScanPayload]("scan")
+CHANGE_RECIPE = Kind[ChangeRecipePayload]("change_recipe")
+REEMBED = Kind[None]("reembed")
+REFRESH_METADATA = Kind[None]("refresh_metadata")
+REFIT = Kind[None]("refit")
+CHECK_FEATURES = Kind[None]("check_features")
+EVALUATE = Kind[Json]("evaluate")
+"""An `EvaluationRequest`, and the `refit_id` of any refit that the job waits for."""
+TRAIN = Kind[Json]("train")
+"""`TrainingSettings`."""
+PREDICT = Kind[None]("predict")
+FETCH = Kind[FetchPayload]("fetch")
+
+OF_A_SLIDE = (INDEX, REEMBED)
+"""Those that embed one of the archive's slides, and so count in progress and estimates."""
+FINDING_TISSUE = (*OF_A_SLIDE, EMBED_FILE)
+EMBEDDING = (*FINDING_TISSUE, EMBED_QUERY, INDEX_REGION)
