@@ -2,12 +2,14 @@
 
 import logging
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from threading import Event, Thread
+from typing import TypeVar
 
+from fastapi.routing import iter_route_contexts
 from starlette.concurrency import run_in_threadpool
-from starlette.datastructures import Headers
+from starlette.routing import Match
 from starlette.types import Scope
 
 from parfocal import logs
@@ -21,8 +23,22 @@ from parfocal.text import tidy
 _NOBODY = Principal("anonymous", "Not signed in", "viewer")
 _REPEAT_SECONDS = 60
 _COLLECT_SECONDS = 2
+_BY_METHOD: dict[str, Action] = {"GET": "view", "HEAD": "view", "OPTIONS": "view", "DELETE": "delete"}
+
+Endpoint = TypeVar("Endpoint", bound=Callable[..., object])
+_declared: dict[object, Action] = {}
 
 log = logging.getLogger(__name__)
+
+
+def audited_as(action: Action) -> Callable[[Endpoint], Endpoint]:
+    """For a route whose action is not its method's: `view` for reading, `delete` for DELETE, and otherwise `change`."""
+
+    def declare(endpoint: Endpoint) -> Endpoint:
+        _declared[endpoint] = action
+        return endpoint
+
+    return declare
 
 
 class Auditor:
@@ -32,13 +48,13 @@ class Auditor:
         self._recent_until = 0.0
         self.lost = 0
 
-    async def note(self, scope: Scope, operation: str, status: int, headers: Headers) -> bool:
+    async def note(self, scope: Scope, operation: str, status: int) -> bool:
         """Record the request, unless it is of no interest or repeats a recent one. Says whether it did."""
         state, parameters = scope.get("state", {}), scope.get("path_params", {})
         principal = state.get("principal") or (_NOBODY if status in (401, 403) else None)
         if principal is None or operation == "get_metrics":
             return False
-        action = state.get("action") or _action(scope, headers)
+        action = _declared.get(_endpoint_of(scope)) or _BY_METHOD.get(scope["method"], "change")
         named = [*parameters.values(), state.get("slide_id"), *state.get("slide_ids", ()), state.get("target")]
         # Callers may put anything where an id belongs, a patient's name included.
         targets = [each for each in named if isinstance(each, str) and is_id(each)]
@@ -93,14 +109,9 @@ class Auditor:
                 log.warning("Audit entries are waiting for the database (%s)", type(error).__name__)
 
 
-def _action(scope: Scope, headers: Headers) -> Action:
-    method, parts = scope["method"], scope["path"].split("/")
-    if "sign-in" in parts or (parts[-1] == "session" and method == "DELETE"):
-        return "sign_in"
-    if headers.get("Content-Disposition", "").startswith("attachment"):
-        return "export"
-    if method in ("GET", "HEAD", "OPTIONS"):
-        return "view"
-    if "search" in parts:
-        return "search"
-    return "delete" if method == "DELETE" else "change"
+def _endpoint_of(scope: Scope) -> object:
+    """A request that shows no valid key is refused before the router has seen it."""
+    if "endpoint" in scope:
+        return scope["endpoint"]
+    routes = (route for route in iter_route_contexts(scope["app"].routes) if route.endpoint in _declared)
+    return next((route.endpoint for route in routes if route.matches(scope)[0] is Match.FULL), None)

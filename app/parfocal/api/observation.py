@@ -41,10 +41,10 @@ class Observation:
         async def observed_send(message: Message) -> None:
             nonlocal status, audited
             if message["type"] == "http.response.start":
-                status, headers = message["status"], MutableHeaders(scope=message)
-                headers["X-Request-Id"] = request_id
+                status = message["status"]
+                MutableHeaders(scope=message)["X-Request-Id"] = request_id
                 # Before the answer leaves, so that nothing is shown without its entry.
-                audited = await self._auditor.note(scope, _operation(scope), status, headers)
+                audited = await self._auditor.note(scope, _operation(scope), status)
             await send(message)
 
         try:

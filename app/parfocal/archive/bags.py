@@ -1,8 +1,9 @@
-"""Bags, and their rows."""
+"""Bags, their bytes and their rows."""
 
 import hashlib
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,6 +14,11 @@ from parfocal.db.database import Database
 from parfocal.db.tables.features import BagRow, RecipeRow
 from parfocal.errors import SlideError
 
+_FEATURE, _POSITION = np.dtype("<f2"), np.dtype("<i4")
+FEATURE_BYTES = _FEATURE.itemsize
+POSITION_BYTES = 3 * _POSITION.itemsize
+"""Of one patch."""
+
 _SLIDES_AT_ONCE = 64
 
 
@@ -22,9 +28,28 @@ class Bag:
     positions: NDArray[np.int32] | None = None
     """Rows of x, y and size in level-0 pixels. Imported features may have none."""
 
+    @classmethod
+    def from_bytes(cls, features: bytes, positions: bytes | None, count: int) -> Self:
+        return cls(
+            np.frombuffer(features, _FEATURE).reshape(count, -1), positions_from(positions) if positions else None
+        )
+
+    def as_columns(self) -> dict[str, Any]:
+        """As the tables of bags hold it."""
+        positions = None if self.positions is None else self.positions.astype(_POSITION).tobytes()
+        return {
+            "count": len(self.features),
+            "features": self.features.astype(_FEATURE).tobytes(),
+            "positions": positions,
+        }
+
 
 Bags = dict[int, Bag]
 """One slide's, by magnification."""
+
+
+def positions_from(stored: bytes) -> NDArray[np.int32]:
+    return np.frombuffer(stored, _POSITION).reshape(-1, 3)
 
 
 def features_of(bags: Bags) -> dict[int, NDArray[np.float16]]:
@@ -45,20 +70,13 @@ def fingerprint_of(bags: Bags) -> str:
     return content.hexdigest()
 
 
-def load_bags(
-    session: Session, recipe_key: str, slide_keys: Collection[int], magnification: int | None = None
-) -> dict[int, Bags]:
+def load_bags(session: Session, recipe_key: str, slide_keys: Collection[int]) -> dict[int, Bags]:
     query = select(BagRow.slide_key, BagRow.magnification, BagRow.count, BagRow.positions, BagRow.features).where(
         BagRow.recipe_key == recipe_key, BagRow.slide_key.in_(slide_keys)
     )
-    if magnification is not None:
-        query = query.where(BagRow.magnification == magnification)
     bags: dict[int, Bags] = {}
-    for key, found, count, positions, features in session.execute(query.order_by(BagRow.magnification)):
-        bags.setdefault(key, {})[found] = Bag(
-            np.frombuffer(features, "<f2").reshape(count, -1),
-            None if positions is None else np.frombuffer(positions, "<i4").reshape(count, 3),
-        )
+    for key, magnification, count, positions, features in session.execute(query.order_by(BagRow.magnification)):
+        bags.setdefault(key, {})[magnification] = Bag.from_bytes(features, positions, count)
     return {key: bags[key] for key in slide_keys if key in bags}
 
 
@@ -77,14 +95,7 @@ def store_bags(session: Session, recipe_key: str, bags_by_slide: Mapping[int, Ba
         check_dimensions(recipe, bags)
     session.execute(delete(BagRow).where(BagRow.recipe_key == recipe_key, BagRow.slide_key.in_(bags_by_slide)))
     rows = [
-        {
-            "slide_key": key,
-            "recipe_key": recipe_key,
-            "magnification": magnification,
-            "count": len(bag.features),
-            "features": bag.features.astype("<f2").tobytes(),
-            "positions": None if bag.positions is None else bag.positions.astype("<i4").tobytes(),
-        }
+        {"slide_key": key, "recipe_key": recipe_key, "magnification": magnification, **bag.as_columns()}
         for key, bags in bags_by_slide.items()
         for magnification, bag in bags.items()
     ]

@@ -10,7 +10,7 @@ import numpy as np
 from sqlalchemy import func, select, text
 from sqlalchemy.orm import Session
 
-from parfocal.archive.bags import features_of, load_bags
+from parfocal.archive.bags import FEATURE_BYTES, features_of, load_bags
 from parfocal.archive.handle import Archive
 from parfocal.archive.roots import is_reachable
 from parfocal.archive.slides import slide_path
@@ -61,7 +61,6 @@ _KINDS = {
         warning("stray_upload", "Upload folders of no slide", "Unless the database is the wrong one, remove them."),
     )
 }
-_CURED_BY_INDEXING = ("features_damaged", "job_missing")
 _SLIDES_AT_ONCE = 64
 _SEARCHED_SLIDES = 50
 _EXAMPLES = 20
@@ -216,7 +215,9 @@ def _whole_bags(session: Session, recipe_key: str | None, keys: Sequence[int]) -
     for key, magnification, count, size_bytes in session.execute(
         sizes.where(BagRow.recipe_key == recipe_key, BagRow.slide_key.in_(keys))
     ):
-        if size_bytes == 2 * count * session.get_one(RecipeRow, recipe_key).dimensions.get(str(magnification), 0):
+        if size_bytes == FEATURE_BYTES * count * session.get_one(RecipeRow, recipe_key).dimensions.get(
+            str(magnification), 0
+        ):
             whole[key][str(magnification)] = count
     return whole
 

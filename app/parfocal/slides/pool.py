@@ -48,11 +48,6 @@ class SlidePool:
                 entry.users -= 1
                 _close_if_unused(entry)
 
-    def discard(self, path: Path) -> None:
-        """Let go of a file that is being deleted."""
-        with self._lock:
-            self._evict(path)
-
     def close(self) -> None:
         with self._lock:
             for path in list(self._entries):

@@ -1,10 +1,9 @@
 """The table of workers, and repairs to what release 0.2.0 stored."""
 
-from datetime import UTC, datetime
-from uuid import uuid4
-
 import sqlalchemy as sa
 from alembic import op
+
+from parfocal_migrations.queueing import queue_job
 
 revision = "0002"
 down_revision = "0001"
@@ -28,15 +27,5 @@ def upgrade() -> None:
     # The two defaults were each other's. A value that was chosen cannot be told from one that was left out.
     op.execute("UPDATE pacs SET poll_seconds = 60 WHERE poll_seconds = 300")
     op.execute("UPDATE pacs SET timeout_seconds = 300 WHERE timeout_seconds = 60")
-    _queue_check_of_imported_features()
-
-
-def _queue_check_of_imported_features() -> None:
-    """Features on another scale were accepted, and may have spoilt the fit."""
-    job = sa.text(
-        "INSERT INTO jobs (id, kind, lane, priority, payload, status, progress, attempts, run_after, created_at) "
-        "SELECT :id, 'check_features', 'bulk', 1, '{}', 'queued', 0, 0, :now, :now FROM state "
-        "WHERE EXISTS (SELECT 1 FROM slides WHERE origin = 'import')"
-    )
-    now = sa.bindparam("now", datetime.now(UTC).replace(tzinfo=None), sa.DateTime())
-    op.execute(job.bindparams(now, id=uuid4().hex))
+    # Features on another scale were accepted, and may have spoilt the fit.
+    queue_job("check_features", if_any_slide="origin = 'import'")

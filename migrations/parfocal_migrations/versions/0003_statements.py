@@ -2,12 +2,12 @@
 
 import hmac
 from collections.abc import Iterator
-from datetime import UTC, datetime
 from typing import Any
-from uuid import uuid4
 
 import sqlalchemy as sa
 from alembic import op
+
+from parfocal_migrations.queueing import queue_job
 
 revision = "0003"
 down_revision = "0002"
@@ -27,7 +27,8 @@ def upgrade() -> None:
     _make_statements()
     _group_patients()
     _pseudonymise_training()
-    _queue_refresh()
+    # It takes back what had landed on the wrong slide, and shows the conflicts that went unnoticed.
+    queue_job("refresh_metadata")
 
 
 def _make_statements() -> None:
@@ -125,14 +126,3 @@ def _pseudonymise_training() -> None:
         rows |= {(classifier_key, digest.hex()) for digest in digests}
     op.bulk_insert(table, [{"classifier_key": key, "pseudonym": pseudonym} for key, pseudonym in rows])
     op.drop_table("trained_on")
-
-
-def _queue_refresh() -> None:
-    """It takes back what had landed on the wrong slide, and shows the conflicts that went unnoticed."""
-    job = sa.text(
-        "INSERT INTO jobs (id, kind, lane, priority, payload, status, progress, attempts, run_after, created_at) "
-        "SELECT :id, 'refresh_metadata', 'bulk', 1, '{}', 'queued', 0, 0, :now, :now FROM state "
-        "WHERE EXISTS (SELECT 1 FROM slides)"
-    )
-    now = sa.bindparam("now", datetime.now(UTC).replace(tzinfo=None), sa.DateTime())
-    op.execute(job.bindparams(now, id=uuid4().hex))

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from sqlalchemy import delete, select
 from sqlalchemy.orm import Session
 
-from parfocal.archive.bags import Bag, Bags, features_of
+from parfocal.archive.bags import Bag, Bags, features_of, positions_from
 from parfocal.archive.handle import Archive
 from parfocal.archive.packing import by_magnification, pack, unpack
 from parfocal.archive.recipes import recipe_for_indexing, stored_recipe
@@ -95,7 +95,7 @@ def index_region(archive: Archive, lease: Lease) -> None:
         watchdog(archive.settings.stall_seconds) as still_alive,
         reader.open_slide(**source._asdict()) as opened,
     ):
-        plan = _resized(opened, {bag.magnification: _rows(bag.positions) for bag in earlier}, recipe)
+        plan = _resized(opened, {bag.magnification: positions_from(bag.positions) for bag in earlier}, recipe)
         if region := lease.payload_of(kinds.INDEX_REGION).get("region"):
             for each, rows in _planned(opened, region, recipe.encoders, recipe, most=_EVERY_PATCH).items():
                 plan[each] = np.concatenate([plan.get(each, rows[:0]), rows])
@@ -110,10 +110,6 @@ def index_region(archive: Archive, lease: Lease) -> None:
 def _planned(slide: reader.Slide, region: Json, magnifications: Iterable[int], recipe: Recipe, **options: int) -> Plan:
     box = region["x"], region["y"], region["width"], region["height"]
     return plan_region(slide, *box, magnifications, recipe.sampling.patch_px, **options)
-
-
-def _rows(positions: bytes) -> NDArray[np.int32]:
-    return np.frombuffer(positions, "<i4").reshape(-1, 3)
 
 
 def _resized(slide: reader.Slide, plan: Plan, recipe: Recipe) -> Plan:
@@ -136,15 +132,14 @@ def _store(session: Session, slide: Slide, recipe_key: str, bags: Bags) -> dict[
     for each, bag in bags.items():
         assert bag.positions is not None
         row = session.get(MarkedBag, (slide.key, each))
-        known = set(_cells(_rows(row.positions if row else b"")))
+        known = set(_cells(positions_from(row.positions if row else b"")))
         new = [place for place, cell in enumerate(_cells(bag.positions)) if cell not in known]
         if row is None:
             row = MarkedBag(slide_key=slide.key, magnification=each, count=0, positions=b"", features=b"")
             row.recipe_key, row.fingerprint, row.mpp = recipe_key, slide.fingerprint or "", slide.mpp or 0
             session.add(row)
-        row.count += len(new)
-        row.positions += bag.positions[new].astype("<i4").tobytes()
-        row.features += bag.features[new].astype("<f2").tobytes()
+        for column, more in Bag(bag.features[new], bag.positions[new]).as_columns().items():
+            setattr(row, column, getattr(row, column) + more)
         added[each] = len(new)
     record_changes(session, [slide.key])
     return added

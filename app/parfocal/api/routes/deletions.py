@@ -5,6 +5,7 @@ from typing import Annotated
 from fastapi import APIRouter, Query, Request
 from pydantic import Field
 
+from parfocal.api.auditing import audited_as
 from parfocal.api.auth import Admin, OpenArchive
 from parfocal.archive import tombstones
 from parfocal.db.paging import Page, Paging
@@ -26,9 +27,9 @@ class DeletionListing(Paging):
 
 
 @router.post("/deletions", status_code=201)
+@audited_as("delete")
 def delete_patient(_: Admin, archive: OpenArchive, who: PatientToDelete, request: Request) -> deleting.Deleted:
     """Removes the patient's slides, cases and sheet rows, but never a referenced original. This cannot be undone."""
-    request.state.action = "delete"
     deleted = deleting.delete_patient(archive, who.patient, who.issuer)
     request.state.target, request.state.slide_ids = deleted.id, deleted.slide_ids
     return deleted
@@ -44,8 +45,8 @@ def list_deletions(
 
 
 @router.delete("/deletions/{deletion_id}", status_code=204)
-def lift_deletion(_: Admin, archive: OpenArchive, deletion_id: str, request: Request) -> None:
+@audited_as("change")
+def lift_deletion(_: Admin, archive: OpenArchive, deletion_id: str) -> None:
     """Restores nothing, but lets the next scan, sheet or request add the slide or patient again."""
-    request.state.action = "change"
     with archive.write() as session:
         tombstones.lift(session, deletion_id)

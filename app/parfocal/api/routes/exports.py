@@ -6,6 +6,7 @@ import orjson
 from fastapi import APIRouter, Request, Response
 from pydantic import Field
 
+from parfocal.api.auditing import audited_as
 from parfocal.api.auth import OpenArchive, Viewer
 from parfocal.api.routes.pictures import answers_with
 from parfocal.archive.slides import get_slide
@@ -28,6 +29,7 @@ class RegionList(StrictModel):
 
 
 @router.post("/exports/hits", **answers_with(_CSV))
+@audited_as("export")
 def export_hits(_: Viewer, archive: OpenArchive, reply: exports.HitList, request: Request) -> Response:
     """The hits of any search as CSV. Send the search's reply."""
     request.state.slide_ids = [hit.slide.id for hit in reply.hits]
@@ -36,6 +38,7 @@ def export_hits(_: Viewer, archive: OpenArchive, reply: exports.HitList, request
 
 
 @router.post("/exports/regions/{slide_id}", **answers_with(_GEOJSON))
+@audited_as("export")
 def export_regions(_: Viewer, archive: OpenArchive, slide_id: str, wanted: RegionList) -> Response:
     """Regions of one slide as GeoJSON. Drop the file on that slide in QuPath."""
     named = [(name, region) for name, regions in wanted.regions.items() for region in regions]

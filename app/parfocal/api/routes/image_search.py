@@ -7,6 +7,7 @@ from fastapi import APIRouter, Depends, Request
 from pydantic import Field, Json
 from starlette.datastructures import UploadFile
 
+from parfocal.api.auditing import audited_as
 from parfocal.api.auth import OpenArchive, Viewer
 from parfocal.api.limits import allow_body
 from parfocal.api.routes.pictures import OpenReaders
@@ -63,11 +64,13 @@ _TAKES_IMAGE: dict[str, Any] = {
 
 
 @router.post("/search/image", openapi_extra=_TAKES_IMAGE)
+@audited_as("search")
 def search_image(archive: OpenArchive, image: Image, readers: OpenReaders) -> SearchReply:
     """The slides that hold a patch like the picture, each with the region that matched."""
     return timed(lambda: ranking.search_image(archive, readers, image.content, image.magnification, image.options))
 
 
 @router.post("/search/image/matches/{slide_id}", openapi_extra=_TAKES_IMAGE)
+@audited_as("search")
 def explain_image_hit(archive: OpenArchive, image: Image, readers: OpenReaders, slide_id: str) -> matches.Matches:
     return matches.image_matches(archive, readers, image.content, image.magnification, image.options, slide_id)

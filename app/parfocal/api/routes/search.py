@@ -3,6 +3,7 @@
 from fastapi import APIRouter, Request
 from pydantic import BaseModel, Field
 
+from parfocal.api.auditing import audited_as
 from parfocal.api.auth import OpenArchive, Viewer
 from parfocal.errors import ParfocalError
 from parfocal.jobs.views import Fault
@@ -32,6 +33,7 @@ class BatchReply(BaseModel):
 
 
 @router.post("")
+@audited_as("search")
 def search(_: Viewer, archive: OpenArchive, query: SearchRequest, request: Request) -> SearchReply:
     """The slides that look most like a slide, or like a region of it."""
     request.state.slide_id = query.slide_id
@@ -39,6 +41,7 @@ def search(_: Viewer, archive: OpenArchive, query: SearchRequest, request: Reque
 
 
 @router.post("/batch")
+@audited_as("search")
 def search_batch(_: Viewer, archive: OpenArchive, batch: Batch, request: Request) -> BatchReply:
     """Answers come in the order asked. A query that fails has an `error`, and the others are still answered."""
     request.state.slide_ids = [query.slide_id for query in batch.queries]
@@ -52,6 +55,7 @@ def search_batch(_: Viewer, archive: OpenArchive, batch: Batch, request: Request
 
 
 @router.post("/matches")
+@audited_as("search")
 def explain_hit(_: Viewer, archive: OpenArchive, query: matches.MatchRequest, request: Request) -> matches.Matches:
     """The pairs of patches, one from the query and one from the hit, that look most alike."""
     request.state.slide_ids = [query.slide_id, query.hit_id]

@@ -6,6 +6,7 @@ from pydantic import BaseModel, Field
 from parfocal.access.keys import key_holder
 from parfocal.access.principals import Principal
 from parfocal.access.sessions import csrf_token, end_session, redeem_link
+from parfocal.api.auditing import audited_as
 from parfocal.api.auth import COOKIE, OpenArchive, Viewer, sign_in
 from parfocal.db.tables.access import Role
 
@@ -29,6 +30,7 @@ def _view(principal: Principal, token: str | None) -> SessionView:
 
 
 @open_router.post("/sign-in")
+@audited_as("sign_in")
 def start_session(credentials: Credentials, archive: OpenArchive, request: Request, response: Response) -> SessionView:
     with archive.write() if credentials.token else archive.read() as session:
         if credentials.token:
@@ -44,6 +46,7 @@ def get_session(principal: Viewer, request: Request) -> SessionView:
 
 
 @router.delete("/session", status_code=204)
+@audited_as("sign_in")
 def sign_out(_: Viewer, archive: OpenArchive, request: Request, response: Response) -> None:
     with archive.write() as session:
         end_session(session, request.cookies.get(COOKIE, ""))

@@ -9,6 +9,7 @@ from fastapi import APIRouter, Request, Response
 from fastapi.responses import RedirectResponse
 from pydantic import BaseModel, Field
 
+from parfocal.api.auditing import audited_as
 from parfocal.api.auth import SINGLE_SIGN_ON_PATH, OpenArchive, browser_provider, is_https, sign_in
 from parfocal.archive.handle import Archive
 from parfocal.errors import Forbidden, ParfocalError
@@ -57,6 +58,7 @@ def start_single_sign_on(archive: OpenArchive, request: Request, next: str = "/"
 
 
 @router.get(CALLBACK_PATH, include_in_schema=False)
+@audited_as("sign_in")
 def finish_single_sign_on(archive: OpenArchive, request: Request, state: str = "", code: str = "") -> Response:
     attempt = dict(parse_qsl(request.cookies.get(_ATTEMPT_COOKIE + state, "")))
     page = _page_here(attempt.get("page", "/"))

@@ -54,7 +54,7 @@ def _sample_of_archive(archive: Archive, recipe_key: str, magnification: int) ->
     with_bag = select(Slide.key).join(BagRow).filter_by(recipe_key=recipe_key, magnification=magnification)
     with archive.read() as session:
         for key in session.scalars(with_bag.order_by(Slide.fingerprint).limit(_SAMPLED_BAGS)).all():
-            yield Lengths.of(load_bags(session, recipe_key, [key], magnification)[key][magnification].features)
+            yield Lengths.of(load_bags(session, recipe_key, [key])[key][magnification].features)
 
 
 def _sample_of_folder(

@@ -9,6 +9,7 @@ import numpy as np
 from sqlalchemy import ColumnElement, delete, select
 from sqlalchemy.orm import Session
 
+from parfocal.archive.bags import Bag
 from parfocal.archive.handle import Archive
 from parfocal.db.changes import changed_since, record_changes
 from parfocal.db.database import BATCH_ROWS, state_of
@@ -110,6 +111,6 @@ def _entries(session: Session, view: View, slide_keys: Collection[int] | None) -
     for key, found in groupby(session.execute(query.execution_options(yield_per=64)), lambda row: row.key):
         rows, codes = list(found), {}
         for *_, bag in rows:
-            features = np.frombuffer(bag.features, "<f2").reshape(bag.count, -1).astype(np.float32)
+            features = Bag.from_bytes(bag.features, None, bag.count).features.astype(np.float32)
             codes[bag.magnification] = hashers[bag.magnification].encode(features)
         yield Entry(key, rows[0].fingerprint, labels_of(rows[0]), Descriptor({}, codes))

@@ -4,12 +4,11 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping
 from typing import Annotated
 
-import numpy as np
 from pydantic import BaseModel, BeforeValidator, Field
 from sqlalchemy import Select, select, text
 from sqlalchemy.orm import Session
 
-from parfocal.archive.bags import Bag, Bags
+from parfocal.archive.bags import FEATURE_BYTES, POSITION_BYTES, Bag, Bags, positions_from
 from parfocal.db.database import state_of
 from parfocal.db.paging import Page, Paging
 from parfocal.db.tables.features import BagRow
@@ -23,8 +22,6 @@ from parfocal_models.choices import Magnification
 BagTable = type[BagRow] | type[MarkedBag]
 _Row = tuple[int, int, bytes, bytes | None]
 """A slide's key, a magnification, and the features and positions of some of its patches."""
-
-_POSITION_BYTES = 12
 
 
 class PatchListing(Paging):
@@ -54,7 +51,7 @@ def list_patches(session: Session, slide: Slide, listing: PatchListing) -> Page[
 def patch_positions(session: Session, slide: Slide, magnification: int, table: BagTable) -> list[list[int]]:
     query = _bags_in(table, state_of(session).recipe_key, [slide.key], [magnification])
     positions = session.scalar(query.with_only_columns(table.positions))
-    return list(np.frombuffer(positions or b"", "<i4").reshape(-1, 3).tolist())
+    return list(positions_from(positions or b"").tolist())
 
 
 def all_patches(
@@ -75,12 +72,13 @@ def some_patches(
             continue
         # SQLAlchemy takes longer to compile hundreds of VALUES rows than the database takes to answer.
         wanted = ",".join(
-            f"({hit.key:d},{hit.magnification:d},{hit.patch:d},{2 * dimensions[hit.magnification]:d})" for hit in hits
+            f"({hit.key:d},{hit.magnification:d},{hit.patch:d},{FEATURE_BYTES * dimensions[hit.magnification]:d})"
+            for hit in hits
         )
         statement = text(
             f"WITH wanted (slide_key, magnification, patch, bytes) AS (VALUES {wanted}) "
             "SELECT bag.slide_key, bag.magnification, substr(features, patch * bytes + 1, bytes), "
-            f"substr(positions, patch * {_POSITION_BYTES} + 1, {_POSITION_BYTES}) "
+            f"substr(positions, patch * {POSITION_BYTES} + 1, {POSITION_BYTES}) "
             f"FROM wanted CROSS JOIN {table.__tablename__} AS bag WHERE bag.slide_key = wanted.slide_key "
             "AND bag.magnification = wanted.magnification AND recipe_key = :recipe_key AND patch < count"
         )
@@ -104,8 +102,6 @@ def _gathered(rows: Iterable[_Row], dimensions: Mapping[int, int]) -> dict[int, 
     bags: dict[int, Bags] = defaultdict(dict)
     for (key, magnification), found in parts.items():
         features, positions = (b"".join(column) for column in zip(*found, strict=True))
-        bags[key][magnification] = Bag(
-            np.frombuffer(features, "<f2").reshape(-1, dimensions[magnification]),
-            np.frombuffer(positions, "<i4").reshape(-1, 3) if positions else None,
-        )
+        count = len(features) // (FEATURE_BYTES * dimensions[magnification])
+        bags[key][magnification] = Bag.from_bytes(features, positions, count)
     return dict(bags)

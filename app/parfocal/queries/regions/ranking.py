@@ -7,6 +7,7 @@ import numpy as np
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
+from parfocal.archive.bags import FEATURE_BYTES
 from parfocal.archive.handle import Archive
 from parfocal.archive.slides import get_slide
 from parfocal.db.tables.features import BagRow
@@ -104,7 +105,10 @@ def _ranked(
     leaders = order()
     if not options.exact:
         del leaders[_LEADERS:]
-        sizes = [sum(2 * slides[key].patches.get(str(each), 0) * dimensions[each] for each in query) for key in leaders]
+        sizes = [
+            sum(FEATURE_BYTES * slides[key].patches.get(str(each), 0) * dimensions[each] for each in query)
+            for key in leaders
+        ]
         del leaders[1 + np.searchsorted(np.cumsum(sizes), _LEADER_BYTES) :]
     for start in range(0, len(leaders), _BAGS_AT_ONCE):
         whole = all_patches(session, recipe_key, leaders[start : start + _BAGS_AT_ONCE], dimensions)
