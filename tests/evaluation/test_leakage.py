@@ -62,7 +62,7 @@ def test_one_patient_cannot_fill_a_vote(cases, method):
 def test_no_fold_is_taught_by_what_it_holds(cases, exclude, unseen, apart):
     trial = Trial(cases, exclude, unseen)
     for fold in set(trial.folds):
-        held_out, teachers = np.flatnonzero(trial.folds == fold), np.flatnonzero(trial.teachers(fold))
+        held_out, teachers = np.flatnonzero(trial.folds == fold), np.flatnonzero(trial.training_slides(fold))
         assert len(teachers) > 400
         for field in ["patient", *apart]:
             values = np.array([getattr(each, field) for each in cases.members])

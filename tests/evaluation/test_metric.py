@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from parfocal.search.evaluation.cohort import lessons_of
+from parfocal.search.evaluation.cohort import training_labels_of
 from parfocal_models.metric.model import WIDTH, Metric
 from tests.support.cohorts import DIMENSIONS, bag, direction, member, stained, study_from
 
@@ -99,7 +99,7 @@ def test_ten_labelled_patients_are_enough_and_identical_slides_do_no_harm():
     slides = stained(60, diagnoses=2, staining=0.1)
     few = [(replace(each, diagnosis=each.diagnosis if each.key < 10 else None), bags) for each, bags in slides]
     assert share_right(fit_to(few).metric, slides[:10], slides[10:]) > 0.9
-    assert lessons_of([each for each, _ in few], np.arange(60) > 0) is None
+    assert training_labels_of([each for each, _ in few], np.arange(60) > 0) is None
     alike = [(each, {20: np.ones((3, DIMENSIONS), np.float16)}) for each, _ in slides]
     assert np.isfinite(fit_to(alike).vectors([20])).all()
 
@@ -108,5 +108,5 @@ def test_a_slides_own_diagnosis_is_preferred_to_an_inherited_one():
     others = [member(key, key, f"D{key % 2}") for key in range(10)]
     tumour, margin = member(10, 10, "D0"), member(11, 10, "D0", inherited=True)
     undivided = member(12, 12, "D0", inherited=True)
-    weights = lessons_of([*others, tumour, margin, undivided], np.ones(13, bool)).weights
+    weights = training_labels_of([*others, tumour, margin, undivided], np.ones(13, bool)).weights
     assert weights[11] == 0 < weights[12] < weights[10] == 1

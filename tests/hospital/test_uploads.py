@@ -19,7 +19,7 @@ from tusclient.client import TusClient
 
 from parfocal.access.keys import create_key
 from parfocal.db.base import now
-from parfocal.db.tables.hospital import Upload
+from parfocal.db.tables.hospital import UploadRow
 from parfocal.ingest import resumable_uploads as uploads
 from parfocal_workers.duties.housekeeping import prune
 from tests.support.archives import client_for
@@ -247,11 +247,11 @@ def test_an_upload_expires_a_day_after_its_last_byte(local):
     for path in (archive.settings.uploads / ".partial").rglob("*"):
         os.utime(path, (long_ago.timestamp(),) * 2)
     with archive.write() as session:
-        session.execute(update(Upload).values(touched_at=long_ago))
+        session.execute(update(UploadRow).values(touched_at=long_ago))
     send(client, slow, 0, b"ab")
 
     prune(archive)
     assert [client.get(path).status_code for path in (abandoned, slow, finished)] == [404, 200, 404]
     with archive.read() as session:
-        assert session.scalars(select(Upload.id)).all() == os.listdir(archive.settings.uploads / ".partial")  # noqa: PTH208
+        assert session.scalars(select(UploadRow.id)).all() == os.listdir(archive.settings.uploads / ".partial")  # noqa: PTH208
     assert len(slide_ids(client)) == 1

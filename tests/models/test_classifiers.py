@@ -10,12 +10,12 @@ from parfocal_models.classifiers import barcode, mil
 from parfocal_models.classifiers.bags import containing_tiles
 from parfocal_models.classifiers.classifier import Classifier, calibrated, calibration_error, fit_temperature
 from parfocal_models.classifiers.contributions import Contributions
+from parfocal_models.classifiers.cross_validation import CrossValidation
 from parfocal_models.classifiers.method import TrainingSet
-from parfocal_models.classifiers.study import Study
 from parfocal_models.errors import ModelError
-from parfocal_models.training.runs import Run
+from parfocal_models.training.runs import TrainingRun
 from parfocal_models.training.settings import ClassifierSettings
-from parfocal_models.training.splits import Labels, median_frequency_weights
+from parfocal_models.training.splits import ClassLabels, median_frequency_weights
 
 
 def grid(size, count):
@@ -31,21 +31,21 @@ def slide_with_focus(seed, has_focus):
 
 def focus_study(kind, count=60):
     slides = [slide_with_focus(seed, seed % 2) for seed in range(count)]
-    labels = Labels.of(["clear", "focus"] * (count // 2), list(map(str, range(count))))
-    return Study(slides, labels, "key", ClassifierSettings(kind=kind, repeats=1))
+    labels = ClassLabels.of(["clear", "focus"] * (count // 2), list(map(str, range(count))))
+    return CrossValidation(slides, labels, "key", ClassifierSettings(kind=kind, repeats=1))
 
 
 @given(st.lists(st.tuples(st.sampled_from("abc"), st.integers(0, 14)), min_size=1, max_size=60), st.integers(0, 99))
 def test_a_split_never_parts_a_patient(slides, seed):
     slides += [("a", 20), ("a", 21)]
-    labels = Labels.of([label for label, _ in slides], [str(patient) for _, patient in slides])
+    labels = ClassLabels.of([label for label, _ in slides], [str(patient) for _, patient in slides])
     kept, held_out = labels.split(seed)
     assert sorted([*kept, *held_out]) == list(range(len(slides)))
     assert not {labels.patients[slide] for slide in kept} & {labels.patients[slide] for slide in held_out}
 
 
 def test_a_split_is_stratified_and_follows_its_seed():
-    labels = Labels.of(["common"] * 100 + ["rare"] * 3, list(map(str, range(103))))
+    labels = ClassLabels.of(["common"] * 100 + ["rare"] * 3, list(map(str, range(103))))
     assert np.bincount(labels.targets[labels.split(0)[1]]).tolist() == [20, 1]
     assert labels.split(0)[1].tolist() == labels.split(0)[1].tolist() != labels.split(1)[1].tolist()
     assert np.bincount(labels.targets[labels.undersampled(np.arange(103), 10, seed=0)]).tolist() == [10, 3]
@@ -93,7 +93,7 @@ def test_a_few_right_answers_do_not_make_a_classifier_certain():
 @pytest.mark.parametrize("kind", ["mil", "barcode"])
 def test_a_small_focus_is_found_and_shown(kind, tmp_path):
     study = focus_study(kind)
-    [trial] = study.trials([20], Run(tmp_path))[(20,)]
+    [trial] = study.trials([20], TrainingRun(tmp_path))[(20,)]
     assert not set(trial.trained_on) & set(trial.tested_on)
     assert (trial.probabilities.argmax(1) == study.labels.targets[trial.tested_on]).mean() > 0.9
 
@@ -110,17 +110,17 @@ def test_a_small_focus_is_found_and_shown(kind, tmp_path):
 def test_an_interrupted_fit_ends_with_the_very_same_weights(tmp_path):
     study = focus_study("mil", count=70)
     training = TrainingSet(study.slides, study.labels.targets, np.ones(2, np.float32), [20])
-    candidate, resumed = mil.Candidate(4, 16, 1, mixup=True), []
+    candidate, resumed = mil.MilCandidate(4, 16, 1, mixup=True), []
 
     def interrupt(share):
         if share > 0.5:
             raise KeyboardInterrupt
 
     with pytest.raises(KeyboardInterrupt):
-        mil.fit(training, candidate, Run(tmp_path / "broken", report=interrupt, checkpoint_every_s=0))
-    arrays = mil.fit(training, candidate, Run(tmp_path / "broken", report=resumed.append))
+        mil.fit(training, candidate, TrainingRun(tmp_path / "broken", report=interrupt, checkpoint_every_s=0))
+    arrays = mil.fit(training, candidate, TrainingRun(tmp_path / "broken", report=resumed.append))
     assert resumed[0] > 0.5
-    np.testing.assert_equal(arrays, mil.fit(training, candidate, Run(tmp_path / "whole")))
+    np.testing.assert_equal(arrays, mil.fit(training, candidate, TrainingRun(tmp_path / "whole")))
 
 
 def test_the_barcode_learns_many_small_classes(tmp_path):
@@ -128,7 +128,7 @@ def test_the_barcode_learns_many_small_classes(tmp_path):
     centres, targets = 4 * random.normal(size=(classes, 8)), np.tile(np.arange(classes), 4)
     slides = [{20: Bag((centres[each] + random.normal(size=(8, 8)) / 4).astype(np.float16))} for each in targets]
     known = TrainingSet(slides[classes:], targets[classes:], np.ones(classes, np.float32), [20])
-    model = barcode.Model(barcode.fit(known, barcode.CANDIDATES[0], Run(tmp_path)), [20])
+    model = barcode.BarcodeModel(barcode.fit(known, barcode.CANDIDATES[0], TrainingRun(tmp_path)), [20])
     assert (model.logits(slides[:classes]).argmax(1) == targets[:classes]).mean() > 0.8
 
 

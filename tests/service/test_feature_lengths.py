@@ -11,7 +11,7 @@ from parfocal.index.refits import request_refit
 from parfocal.ingest.features import importing
 from parfocal.ingest.features.importing import find_feature_files, import_features
 from parfocal.jobs.queue import enqueue
-from parfocal_models.training.runs import Run
+from parfocal_models.training.runs import TrainingRun
 from parfocal_models.training.settings import ClassifierSettings
 from parfocal_workers.jobs.training.cohorts import settled_cohort
 from tests.support.archives import add_bags, features_near, run_jobs
@@ -106,6 +106,8 @@ def test_no_classifier_is_trained_on_an_odd_bag(open_archive, tmp_path):
     for number in range(31):
         features = {20: good(number) * (1 if number else 255)}
         add_bags(archive, f"m{number}", features, patient=f"P{number}", diagnosis=f"Kind {number % 3}")
-    cohort, _ = settled_cohort(archive, ClassifierSettings(kind="mil"), Run(tmp_path / "run", 0, lambda _: None))
+    cohort, _ = settled_cohort(
+        archive, ClassifierSettings(kind="mil"), TrainingRun(tmp_path / "run", 0, lambda _: None)
+    )
     assert len(cohort.members) == 30
     assert "another scale: 1" in cohort.notes[-1]

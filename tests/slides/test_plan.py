@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from parfocal.errors import SlideError
 from parfocal.slides.plan import coverage, plan_patches
 from parfocal.slides.pyramid import Header, Level
-from parfocal.slides.reader import Slide
+from parfocal.slides.reader import SlideReader
 from parfocal.slides.scale import Scale
 from parfocal.slides.tissue import Tissue
 from parfocal_models.recipes import Sampling
@@ -18,7 +18,7 @@ from parfocal_models.recipes import Sampling
 def planned(mask, mpp=0.5, **sampling):
     """The plan for a mask of 16 um per pixel."""
     height, width = (round(side * 16 / mpp) for side in mask.shape)
-    slide = Slide(SimpleNamespace(levels=[Level(width, height, 1, 256, 256)]), Header("none"), Scale(mpp, "set"))
+    slide = SlideReader(SimpleNamespace(levels=[Level(width, height, 1, 256, 256)]), Header("none"), Scale(mpp, "set"))
     tissue = Tissue(mask, slide.bounds, (0, 0), 1.0, None, None, {})
     return plan_patches(slide, tissue, Sampling(**sampling)), tissue
 

@@ -14,7 +14,7 @@ from parfocal.slides.openslide_pyramid import OpenSlidePyramid
 from parfocal.slides.patches import read_patch, read_patches
 from parfocal.slides.plan import plan_patches
 from parfocal.slides.pyramid import Box, CorruptTile, Header
-from parfocal.slides.reader import Slide, open_slide
+from parfocal.slides.reader import SlideReader, open_slide
 from parfocal.slides.scale import resolve_scale
 from parfocal.slides.synthetic import write_svs
 from parfocal.slides.tiff_pyramid import TiffPyramid
@@ -31,7 +31,7 @@ def svs(tmp_path, drawn):
 
 def through_openslide(path):
     pyramid = OpenSlidePyramid(path)
-    return Slide(pyramid, pyramid.header, resolve_scale(pyramid.header, None, None))
+    return SlideReader(pyramid, pyramid.header, resolve_scale(pyramid.header, None, None))
 
 
 def rows_read(slide, plan, **options):

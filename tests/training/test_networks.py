@@ -21,9 +21,9 @@ from parfocal_models.encoders.networks import load_network
 from parfocal_models.errors import ModelError
 from parfocal_models.recipes import resolve_recipe
 from parfocal_models.training.byol import train_byol
-from parfocal_models.training.runs import Run
+from parfocal_models.training.runs import TrainingRun
 from parfocal_models.training.settings import ByolSettings
-from parfocal_models.training.splits import Labels
+from parfocal_models.training.splits import ClassLabels
 from parfocal_models.training.tiles import TileSource
 from parfocal_models.training.tissue import read_examples
 from parfocal_workers.duties.sweeper import take_back
@@ -114,7 +114,7 @@ def test_a_collapsed_byol_is_refused(tmp_path):
     pixels = np.random.default_rng(0).integers(256, size=(8, 32, 32, 3), dtype=np.uint8)
     source = TileSource(lambda slide, tiles: pixels[tiles], [np.arange(8)] * 2, 32)
     with pytest.raises(ModelError, match="collapsed"):
-        train_byol(network, source, Labels.of(["", ""], ["a", "b"]), ByolSettings(epochs=1), Run(tmp_path))
+        train_byol(network, source, ClassLabels.of(["", ""], ["a", "b"]), ByolSettings(epochs=1), TrainingRun(tmp_path))
 
 
 def test_the_most_cellular_tiles_are_chosen(tmp_path):
@@ -123,7 +123,7 @@ def test_the_most_cellular_tiles_are_chosen(tmp_path):
         for number in range(nuclei):
             cv2.circle(tile, (8 + 16 * (number % 4), 8 + 16 * (number // 4)), 6, (70, 40, 130), -1)
     source = TileSource(lambda slide, tiles: pixels[tiles], [np.arange(10)], 64)
-    assert source.most_cellular(np.array([0]), 0.2, 500, Run(tmp_path)).tiles[0].tolist() == [6, 2]
+    assert source.most_cellular(np.array([0]), 0.2, 500, TrainingRun(tmp_path)).tiles[0].tolist() == [6, 2]
 
 
 def test_a_killed_job_resumes_to_the_same_weights(indexed):

@@ -11,11 +11,11 @@ from numpy.typing import NDArray
 
 from parfocal.archive.bags import Bag, Bags
 from parfocal.errors import SlideError
-from parfocal.ingest.indexing_result import Processed
+from parfocal.ingest.indexing_result import ProcessedSlide
 from parfocal.settings import Settings
 from parfocal.slides.patches import read_patches
 from parfocal.slides.plan import Plan, coverage, plan_patches
-from parfocal.slides.reader import Slide, open_slide
+from parfocal.slides.reader import SlideReader, open_slide
 from parfocal.slides.tissue import find_tissue
 from parfocal_models.encoders import Pause, load_encoders
 from parfocal_models.recipes import Recipe
@@ -44,7 +44,7 @@ def process_slide(
     report: Callable[[float], None],
     mpp: float | None = None,
     fallback_mpp: float | None = None,
-) -> Processed:
+) -> ProcessedSlide:
     load_encoders(recipe)  # A first download may take longer than the watchdog allows.
     segment = load_tissue_model(recipe.tissue_model).segment if recipe.tissue_model else None
     timed, give_way = Stopwatch(), GiveWay(settings)
@@ -62,11 +62,11 @@ def process_slide(
         kept = {magnification: bag.positions for magnification, bag in bags.items() if bag.positions is not None}
         facts = {name: getattr(slide, name) for name in ("mpp", "scale_source", "format", "width", "height")}
         facts |= {"coverage": coverage(kept, tissue), "quality": {**tissue.quality, "unreadable_patches": lost}}
-        return Processed(bags, facts, tissue.thumbnail_jpeg(), tissue.mask_png(), dict(timed.seconds))
+        return ProcessedSlide(bags, facts, tissue.thumbnail_jpeg(), tissue.mask_png(), dict(timed.seconds))
 
 
 def embed_plan(
-    slide: Slide,
+    slide: SlideReader,
     plan: Plan,
     recipe: Recipe,
     report: Callable[[float], None],

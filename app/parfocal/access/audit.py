@@ -24,7 +24,7 @@ Action = Literal["view", "search", "change", "export", "delete", "sign_in"]
 log = logging.getLogger(__name__)
 
 
-class Deed(BaseModel):
+class AuditEvent(BaseModel):
     at: datetime = Field(default_factory=now)
     actor_id: str = Field(description="A key, a signed-on user or a system account.")
     actor: str = Field(description="The name that it had at the time.")
@@ -35,7 +35,7 @@ class Deed(BaseModel):
     request_id: str | None = None
 
 
-class EntryView(Deed):
+class EntryView(AuditEvent):
     target: str | None = Field(description="The id of the slide or other thing acted on. A case has a salted hash.")
 
     @classmethod
@@ -44,7 +44,7 @@ class EntryView(Deed):
 
 
 class _Pending(BaseModel):
-    deed: Deed
+    event: AuditEvent = Field(alias="deed")  # Its name in the files.
     targets: list[str]
 
 
@@ -52,16 +52,16 @@ def pending_folder(settings: Settings) -> Path:
     return settings.home / "audit"
 
 
-def record(settings: Settings, deed: Deed, targets: Collection[str] = ()) -> bool:
+def record(settings: Settings, event: AuditEvent, targets: Collection[str] = ()) -> bool:
     """Says whether the entry was kept. One that was not goes to the log."""
-    folder, pending = pending_folder(settings), _Pending(deed=deed, targets=list(dict.fromkeys(targets)))
-    partial = folder / f"{deed.at:%Y%m%d%H%M%S%f}-{new_id()[:12]}.partial"
+    folder, pending = pending_folder(settings), _Pending(deed=event, targets=list(dict.fromkeys(targets)))
+    partial = folder / f"{event.at:%Y%m%d%H%M%S%f}-{new_id()[:12]}.partial"
     try:
         folder.mkdir(mode=0o700, exist_ok=True)
-        partial.write_text(pending.model_dump_json(), "utf-8")
+        partial.write_text(pending.model_dump_json(by_alias=True), "utf-8")
         partial.rename(partial.with_suffix(".json"))
     except OSError:
-        fields = {**deed.model_dump(mode="json", exclude={"actor"}), "targets": pending.targets}
+        fields = {**event.model_dump(mode="json", exclude={"actor"}), "targets": pending.targets}
         log.exception("This audit entry could not be stored", extra={"fields": fields})
         return False
     return True
@@ -93,6 +93,6 @@ def _rows(file: Path) -> list[dict[str, object]]:
         return []
     targets: list[str | None] = [*pending.targets] or [None]
     return [
-        {**pending.deed.model_dump(), "id": f"{file.stem}-{number}", "target": target}
+        {**pending.event.model_dump(), "id": f"{file.stem}-{number}", "target": target}
         for number, target in enumerate(targets)
     ]

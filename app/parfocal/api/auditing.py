@@ -13,7 +13,7 @@ from starlette.routing import Match
 from starlette.types import Scope
 
 from parfocal import logs
-from parfocal.access.audit import Action, Deed, collect, record
+from parfocal.access.audit import Action, AuditEvent, collect, record
 from parfocal.access.principals import Principal
 from parfocal.archive.handle import Archive
 from parfocal.archive.tombstones import by_accession, pseudonyms
@@ -65,7 +65,7 @@ class Auditor:
             principal.id, address, operation, status, accession, *targets
         ):
             return False
-        deed = Deed(
+        event = AuditEvent(
             actor_id=principal.id,
             actor=principal.name,
             action=action,
@@ -74,7 +74,7 @@ class Auditor:
             address=address and tidy(address),
             request_id=logs.request_id.get(),
         )
-        if not await run_in_threadpool(self._record, deed, targets, accession if status < 500 else None):
+        if not await run_in_threadpool(self._record, event, targets, accession if status < 500 else None):
             self.lost += 1
         return True
 
@@ -87,11 +87,11 @@ class Auditor:
         finally:
             stopping.set()
 
-    def _record(self, deed: Deed, targets: list[str], accession: str | None) -> bool:
+    def _record(self, event: AuditEvent, targets: list[str], accession: str | None) -> bool:
         if accession:
             with self._archive.read() as session:
                 targets = [*targets, pseudonyms(session)(by_accession(accession))]
-        return record(self._archive.settings, deed, targets)
+        return record(self._archive.settings, event, targets)
 
     def _repeats(self, *request: object) -> bool:
         if time.monotonic() > self._recent_until:

@@ -86,8 +86,10 @@ def _refusal(request: Request, error: Exception) -> Response:
     if isinstance(error, Unauthenticated) and is_page and not request.url.path.startswith("/api/"):
         wanted = f"{request.url.path}?{request.url.query}".removesuffix("?")
         # Whoever comes from the laboratory system is signed in at the provider already, and need see no page.
-        door = SINGLE_SIGN_ON_PATH if request.url.path == _LAUNCH_PATH and browser_provider(request) else "/sign-in"
-        return RedirectResponse(f"{door}?{urlencode({'next': wanted})}", 303)
+        sign_in_path = (
+            SINGLE_SIGN_ON_PATH if request.url.path == _LAUNCH_PATH and browser_provider(request) else "/sign-in"
+        )
+        return RedirectResponse(f"{sign_in_path}?{urlencode({'next': wanted})}", 303)
     return problem_response(error)
 
 

@@ -42,12 +42,12 @@ class NotingCommand(TyperGroup):
 
 def audit_command(archive: "Archive", targets: Collection[str] = ()) -> None:
     """`open_archive` calls this for every command. Call it again to name the slides that one was about."""
-    from parfocal.access.audit import Deed, collect, record
+    from parfocal.access.audit import AuditEvent, collect, record
 
     if not (words := command_words.get()):
         return
     account = _account()
-    deed = Deed(
+    event = AuditEvent(
         actor_id=f"account:{account}",
         actor=account,
         action=next((_ACTIONS[word] for word in words if word in _ACTIONS), "change"),
@@ -55,7 +55,7 @@ def audit_command(archive: "Archive", targets: Collection[str] = ()) -> None:
         outcome="run",
         address=socket.gethostname(),
     )
-    record(archive.settings, deed, targets)
+    record(archive.settings, event, targets)
     # On SQLite that could wait behind a long write, and whoever next reads the trail shares this folder anyway.
     if not archive.database.is_sqlite:
         collect(archive.database, archive.settings)

@@ -8,7 +8,7 @@ import typer
 from parfocal.cli.auditing import NotingCommand
 from parfocal.cli.output import report_error
 from parfocal.errors import ParfocalError
-from parfocal.gc_tuning import collect_seldom
+from parfocal.gc_tuning import reduce_gc_overhead
 
 _FEATURES = """
     serve index import_features metadata jobs recipe search evaluate train classifiers audit keys pacs webhooks
@@ -29,7 +29,7 @@ for feature in _FEATURES.split():
 
 
 def run() -> None:
-    collect_seldom()
+    reduce_gc_overhead()
     try:
         app(prog_name="parfocal")
     except ParfocalError as error:

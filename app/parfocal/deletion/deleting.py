@@ -19,7 +19,7 @@ from parfocal.deletion.leftovers import remove_leftovers
 from parfocal.deletion.patient_records import records_of
 from parfocal.deletion.rows import Erasure
 from parfocal.errors import NotFound, SlideError
-from parfocal.ingest.fingerprints import record_contents
+from parfocal.ingest.fingerprints import record_fingerprints
 from parfocal.metadata.patients import Identity
 from parfocal.slides.discovery import fingerprint, slide_file
 from parfocal.text import tidy
@@ -101,4 +101,4 @@ def _read_now(archive: Archive, slides: Collection[Slide]) -> None:
                 content = fingerprint(file)
                 with archive.write() as session:
                     if (row := session.get(Slide, slide.key)) and row.fingerprint == slide.fingerprint:
-                        record_contents(session, {row: content})
+                        record_fingerprints(session, {row: content})

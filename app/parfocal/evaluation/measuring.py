@@ -30,7 +30,7 @@ def evaluate_archive(archive: Archive, request: EvaluationRequest, with_map: boo
             "Searching them all usually does better."
         )
     if with_map:
-        from parfocal.search.evaluation.tsne_map import mapped  # scikit-learn takes a second to load.
+        from parfocal.search.evaluation.tsne_map import tsne_map  # scikit-learn takes a second to load.
 
-        evaluation.map = mapped(study)
+        evaluation.map = tsne_map(study)
     return evaluation

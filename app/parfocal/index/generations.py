@@ -28,7 +28,7 @@ class Generation:
     hashers: dict[int, Hasher] = field(default_factory=dict)
     scales: dict[int, float] = field(default_factory=dict)
     metric: Metric | None = None
-    teachers: frozenset[int] = frozenset()
+    fitted_to: frozenset[int] = frozenset()
     """The keys of the slides whose diagnoses the metric was fitted to."""
     advice: Advice = field(default_factory=Advice)
     census: dict[str, int] | None = None
@@ -57,7 +57,7 @@ class Generation:
         row.recipe_key, row.summary = self.recipe_key, summary
         arrays = {f"hash{magnification}": vars(hasher) for magnification, hasher in self.hashers.items()}
         if self.metric:
-            arrays["metric"] = {**self.metric.arrays(), "teachers": np.array(sorted(self.teachers), np.int64)}
+            arrays["metric"] = {**self.metric.arrays(), "teachers": np.array(sorted(self.fitted_to), np.int64)}
         row.arrays = pack(arrays)
 
     @classmethod
@@ -71,7 +71,7 @@ class Generation:
             hashers,
             scales,
             metric=Metric.from_arrays(learned) if learned else None,
-            teachers=frozenset(learned["teachers"].tolist() if learned else ()),
+            fitted_to=frozenset(learned["teachers"].tolist() if learned else ()),
             advice=Advice.model_validate(row.summary["advice"]),
             census=row.summary["census"],
         )

@@ -16,7 +16,7 @@ from parfocal.index.feature_lengths import Lengths, alike
 from parfocal.index.generations import Generation, median_vector
 from parfocal.metadata.search_labels import LABEL_COLUMNS, labels_of
 from parfocal.search.entries import VOTE, Descriptor
-from parfocal.search.evaluation.cohort import Member, lessons_of, sampled
+from parfocal.search.evaluation.cohort import Member, sampled, training_labels_of
 from parfocal.search.evaluation.progress import Report
 from parfocal.search.evaluation.trials import Study
 from parfocal.search.threads import with_a_core_each
@@ -84,8 +84,8 @@ def study_of(
 ) -> Study:
     """A sample of the members as the generation describes them. With no summarizers, nothing can be learned from it."""
     chosen = {member.key: member for member in sampled(members, MOST_SLIDES)}
-    teachable = summarizers and lessons_of(list(chosen.values()), np.ones(len(chosen), bool))
-    summaries = Summaries(summarizers, len(chosen)) if teachable else None
+    can_learn = summarizers and training_labels_of(list(chosen.values()), np.ones(len(chosen), bool))
+    summaries = Summaries(summarizers, len(chosen)) if can_learn else None
     unlearned = replace(generation, metric=None)
     present: list[Member] = []
     descriptors: list[Descriptor] = []

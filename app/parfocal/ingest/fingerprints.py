@@ -1,4 +1,4 @@
-"""What a slide's content is, and what follows when it changes. Scans, uploads, fetches and imports all end here."""
+"""A slide's content, known by its fingerprint, and what follows when it changes. Every way in ends here."""
 
 from collections.abc import Mapping
 
@@ -34,7 +34,9 @@ def original_of(session: Session, slide: Slide, fingerprint: str) -> Slide | Non
     return next((twin for twin in session.scalars(twins) if twin.patches), None)
 
 
-def record_contents(session: Session, contents: Mapping[Slide, str | None], original_key: int | None = None) -> None:
+def record_fingerprints(
+    session: Session, contents: Mapping[Slide, str | None], original_key: int | None = None
+) -> None:
     """Each slide's fingerprint, or None while new content is yet to be read. Metadata stays with its own content.
 
     A slide whose scale changes by this is queued for indexing again.
@@ -58,7 +60,7 @@ def record_contents(session: Session, contents: Mapping[Slide, str | None], orig
 
 def record_duplicate(session: Session, slide: Slide, original: Slide) -> SlideError:
     """Returns the fault for its job. That outlives the original, and so leaves out the original's name."""
-    record_contents(session, {slide: original.fingerprint}, original.key)
+    record_fingerprints(session, {slide: original.fingerprint}, original.key)
     message = "This file is a copy of {}, which is searched in its place."
     mark_faulty(session, slide, DUPLICATE, message.format(f"{original.name} (slide {original.id})"))
     match_again_without(session, slide)

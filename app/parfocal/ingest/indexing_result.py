@@ -28,7 +28,7 @@ _HOLDS_DELETED = (
 
 
 @dataclass(frozen=True)
-class Processed:
+class ProcessedSlide:
     bags: Bags
     facts: dict[str, Any]
     """Values for the slide's columns."""
@@ -53,7 +53,7 @@ def refuse_deleted_content(session: Session, lease: Lease, slide: Slide) -> None
 
 
 def record_result(
-    session: Session, lease: Lease, slide: Slide, fingerprint: str, recipe: Recipe, processed: Processed | None
+    session: Session, lease: Lease, slide: Slide, fingerprint: str, recipe: Recipe, processed: ProcessedSlide | None
 ) -> bool:
     """Says whether the job is over. If not, the file has yet to be embedded with the archive's recipe."""
     is_current = fingerprints.is_up_to_date(slide, fingerprint)
@@ -63,7 +63,9 @@ def record_result(
     processed = processed if not is_current and state_of(session).recipe_key == recipe.key else None
     is_done = is_current or processed is not None
     # What may yet turn out to be a damaged file is not recorded, or its sound successor would count as a change.
-    fingerprints.record_contents(session, {slide: fingerprint if is_done or slide.fingerprint == fingerprint else None})
+    fingerprints.record_fingerprints(
+        session, {slide: fingerprint if is_done or slide.fingerprint == fingerprint else None}
+    )
     if slide.status == "queued":  # Its content has another scale, and a new job.
         return True
     if processed is not None:
@@ -73,7 +75,7 @@ def record_result(
     return is_done
 
 
-def _succeed(session: Session, lease: Lease, slide: Slide, processed: Processed | None) -> None:
+def _succeed(session: Session, lease: Lease, slide: Slide, processed: ProcessedSlide | None) -> None:
     if processed is not None:
         for column, value in processed.facts.items():
             setattr(slide, column, value)

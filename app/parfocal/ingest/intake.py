@@ -47,7 +47,7 @@ def add_reference(archive: Archive, path: str, metadata: Metadata) -> Accepted:
         permitted(member, [root])
     registrar = Registrar(archive, root, Priority.SOMEONE_WAITS)
     with archive.read() as session:
-        new = registrar.survey(session, [file]).new
+        new = registrar.sort_out(session, [file]).new
     moved, content = registrar.moves.find(new), _if_maybe_deleted(archive, file)
     with archive.write() as session:
         admit(session, [by_file(file.path, file.size_bytes), by_stamp(file.size_bytes, file.mtime_ns), *content])

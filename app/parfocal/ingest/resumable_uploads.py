@@ -20,7 +20,7 @@ from parfocal.archive.recipes import refuse_slide_files_if_imported
 from parfocal.archive.slides import SlideView
 from parfocal.archive.tombstones import admit
 from parfocal.db.base import new_id, now
-from parfocal.db.tables.hospital import Upload
+from parfocal.db.tables.hospital import UploadRow
 from parfocal.db.tables.slides import Slide
 from parfocal.errors import Conflict, InvalidInput, NotFound, TooLarge
 from parfocal.file_names import DICOM_SUFFIXES, SLIDE_SUFFIXES
@@ -48,7 +48,7 @@ class ResumableUpload:
 
     def __init__(self, archive: Archive, owner: str, upload_id: str) -> None:
         self._archive = archive
-        self._which = (Upload.id == tidy(upload_id)) & (Upload.owner == owner)
+        self._which = (UploadRow.id == tidy(upload_id)) & (UploadRow.owner == owner)
         self.row = self._read_row()
         self._folder = partial_folder(archive.settings, self.row.id)
         self._file = self._folder / "bytes"
@@ -63,7 +63,7 @@ class ResumableUpload:
             raise TooLarge("too_large", f"This upload is over the limit of {limit:,} bytes. {remedy}")
         if length > shutil.disk_usage(archive.settings.uploads).free:
             raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
-        row = Upload(id=new_id(), owner=owner, length=length, metadata_header=metadata_header)
+        row = UploadRow(id=new_id(), owner=owner, length=length, metadata_header=metadata_header)
         with archive.write() as session:
             refuse_slide_files_if_imported(session)
             admit(session, keys_to_find(metadata.given()))
@@ -100,7 +100,7 @@ class ResumableUpload:
     def discard(self) -> None:
         """A slide that the upload has already become is kept."""
         with self._archive.write() as session:
-            session.execute(delete(Upload).where(self._which))
+            session.execute(delete(UploadRow).where(self._which))
         shutil.rmtree(self._folder, ignore_errors=True)
 
     def _add_slide(self) -> None:
@@ -132,15 +132,15 @@ class ResumableUpload:
         with self._archive.read() as session:
             return session.scalar(select(Slide.key).where(Slide.id == self.row.planned_slide_id))
 
-    def _read_row(self) -> Upload:
+    def _read_row(self) -> UploadRow:
         with self._archive.read() as session:
-            if (row := session.scalar(select(Upload).where(self._which))) is None:
+            if (row := session.scalar(select(UploadRow).where(self._which))) is None:
                 raise _gone()
             return row
 
     def _update(self, **values: object) -> None:
         with self._archive.write() as session:
-            session.execute(update(Upload).where(self._which).values(values))
+            session.execute(update(UploadRow).where(self._which).values(values))
         self.row = self._read_row()
 
     @contextmanager
@@ -160,19 +160,19 @@ def require_offset(offered: int, actual: int) -> None:
         raise Conflict("wrong_offset", f"The upload stands at byte {actual}. Ask with HEAD, and continue from there.")
 
 
-def unfinished_uploads(session: Session) -> list[tuple[Upload, str, Metadata]]:
+def unfinished_uploads(session: Session) -> list[tuple[UploadRow, str, Metadata]]:
     """Each with its file's name and its metadata."""
-    rows = session.scalars(select(Upload).where(Upload.slide_key.is_(None)))
+    rows = session.scalars(select(UploadRow).where(UploadRow.slide_key.is_(None)))
     return [(row, *_described(row.metadata_header)) for row in rows]
 
 
 def forget_expired(archive: Archive) -> None:
     with archive.read() as session:
-        old = session.scalars(select(Upload.id).where(Upload.touched_at < now() - KEPT_FOR)).all()
+        old = session.scalars(select(UploadRow.id).where(UploadRow.touched_at < now() - KEPT_FOR)).all()
     for upload_id in old:
         if not partial_folder(archive.settings, upload_id).exists():
             with archive.write() as session:
-                session.execute(delete(Upload).where(Upload.id == upload_id))
+                session.execute(delete(UploadRow).where(UploadRow.id == upload_id))
 
 
 def _described(header: str) -> tuple[str, Metadata]:

@@ -11,7 +11,7 @@ from parfocal.access.sessions import LINK_HOURS
 from parfocal.archive.handle import Archive
 from parfocal.db.base import now
 from parfocal.db.tables.access import BrowserSession
-from parfocal.db.tables.hospital import Delivery, IdempotentRequest, Pacs, SeenSeries, Upload, Webhook
+from parfocal.db.tables.hospital import Delivery, IdempotentRequest, Pacs, SeenSeries, UploadRow, Webhook
 from parfocal.db.tables.jobs import Job, Worker
 from parfocal.jobs import kinds
 from parfocal.settings import Settings
@@ -54,7 +54,7 @@ def _timers(session: Session, settings: Settings) -> list[_Timer]:
         _Timer(Webhook.busy_until, 5 * _MINUTE),
         _Timer(Delivery.send_after, 0, Delivery.attempts == 0),
         _Timer(Delivery.send_after, _HOUR),
-        _Timer(Upload.touched_at, 0),
+        _Timer(UploadRow.touched_at, 0),
         _Timer(IdempotentRequest.expires_at, _MINUTE, IdempotentRequest.reply.is_(None)),
         _Timer(IdempotentRequest.expires_at, _DAY),
         _Timer(BrowserSession.expires_at, max(settings.session_hours, LINK_HOURS) * _HOUR),

@@ -15,7 +15,7 @@ from parfocal.index.descriptors import entries
 from parfocal.index.live_index import live_index
 from parfocal.index.snapshots import View
 from parfocal.metadata.patients import slides_of_patient
-from parfocal.queries.plan import Plan, plan_for
+from parfocal.queries.plan import SearchPlan, plan_for
 from parfocal.queries.replies import Agreement, SearchReply, reply_to
 from parfocal.queries.requests import SearchOptions, SearchRequest
 from parfocal.queries.scope import scope_of
@@ -55,7 +55,7 @@ def rank(
                 query = replace(
                     query, learned=generation.metric.embed({at: features[at] for at in plan.magnifications})
                 )
-        if slide and any(each.key in generation.teachers for each in slides_of_patient(session, slide)):
+        if slide and any(each.key in generation.fitted_to for each in slides_of_patient(session, slide)):
             warnings.append("own_diagnosis_learned")
 
     ranking = view.index.search(query, plan.method, plan.magnifications, options.k, scope, options.exact, plan.weights)
@@ -74,7 +74,7 @@ def rank(
     return reply
 
 
-def _nothing_close(view: View, query: Descriptor, plan: Plan, scope: Scope, ranking: Ranking) -> bool:
+def _nothing_close(view: View, query: Descriptor, plan: SearchPlan, scope: Scope, ranking: Ranking) -> bool:
     """Judged by the plain vector: codes and learned vectors ignore how far a slide lies from all the rest."""
     if not ranking.hits or (limit := view.generation.advice.far.get(set_name(plan.magnifications))) is None:
         return False

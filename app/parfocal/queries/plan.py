@@ -11,7 +11,7 @@ from parfocal.search.entries import Descriptor
 
 
 @dataclass(frozen=True)
-class Plan:
+class SearchPlan:
     method: Method
     magnifications: list[int]
     usual: bool
@@ -22,7 +22,7 @@ class Plan:
 
 def plan_for(
     generation: Generation, query: Descriptor, options: SearchOptions, site: str | None, warnings: list[str]
-) -> Plan:
+) -> SearchPlan:
     magnifications = magnifications_of(query.medians, options, warnings)
     narrowed = len(magnifications) < len(query.medians)
     # A slide's learned vector holds all its magnifications, so it is no default for someone who has picked a few.
@@ -41,5 +41,5 @@ def plan_for(
     advice = measured.sites.get(site or "") if measured else None
     weights = {each: advice.weights[each] for each in magnifications if each in advice.weights} if advice else {}
     if options.magnifications or not weights:
-        return Plan(method, magnifications, usual=not (narrowed or weights))
-    return Plan(method, list(weights), True, site, weights if method == "multi" else None)
+        return SearchPlan(method, magnifications, usual=not (narrowed or weights))
+    return SearchPlan(method, list(weights), True, site, weights if method == "multi" else None)

@@ -28,7 +28,7 @@ SHORTLIST_FROM = 8000
 
 
 @dataclass(frozen=True)
-class _Layer:
+class _LiveSegment:
     segment: Segment
     dead: Rows = field(default_factory=lambda: np.empty(0, np.int64))
 
@@ -56,8 +56,8 @@ class Index:
     """Whatever the snapshot was built with, to tell which archive it shows and at what moment."""
     _shortlist_from: int
     _shortlists: Shortlists
-    _base: _Layer
-    _delta: tuple[_Layer, ...] = ()
+    _base: _LiveSegment
+    _delta: tuple[_LiveSegment, ...] = ()
 
     @classmethod
     def build(
@@ -90,7 +90,7 @@ class Index:
     @classmethod
     def _from_arrays(cls, arrays: Columns, notes: Mapping[str, Any]) -> Self:
         segment = Segment({name: array for name, array in arrays.items() if not name.startswith(sketches.PREFIX)})
-        shortlists, base = Shortlists(segment, arrays), _Layer(segment, segment.erased_rows())
+        shortlists, base = Shortlists(segment, arrays), _LiveSegment(segment, segment.erased_rows())
         return cls(dict(notes["scales"]), notes["stamp"], notes["shortlist_from"], shortlists, base)
 
     def __len__(self) -> int:
@@ -103,10 +103,10 @@ class Index:
         gone.update(latest)
         delta = [layer for layer in (layer.without(gone) for layer in self._delta) if len(layer)]
         if latest:
-            delta.append(_Layer(Segment(pack(list(latest.values())))))
+            delta.append(_LiveSegment(Segment(pack(list(latest.values())))))
         # Merging neighbours of like size keeps the segments few, and copies each slide only a few times.
         while len(delta) > 1 and len(delta[-2]) <= 2 * len(delta[-1]) <= CHUNK_SLIDES:
-            delta[-2:] = [_Layer(Segment(joined(aligned(_live_chunks(delta[-2:])))))]
+            delta[-2:] = [_LiveSegment(Segment(joined(aligned(_live_chunks(delta[-2:])))))]
         return replace(self, _base=self._base.without(gone), _delta=tuple(delta))
 
     @property
@@ -172,7 +172,7 @@ class Index:
         return best_patches(self._pool(eligible), codes, candidates, scope.best_per_group)
 
     @property
-    def _layers(self) -> tuple[_Layer, ...]:
+    def _layers(self) -> tuple[_LiveSegment, ...]:
         return (self._base, *self._delta)
 
     def _pool(self, masks: Iterable[Mask]) -> Pool:
@@ -199,6 +199,6 @@ def _extend(hits: dict[object, Hit], more: Iterable[Hit], per_group: bool) -> No
         hits.setdefault((per_group and hit.labels.get(GROUP)) or hit.key, hit)
 
 
-def _live_chunks(layers: Iterable[_Layer]) -> Iterator[Columns]:
+def _live_chunks(layers: Iterable[_LiveSegment]) -> Iterator[Columns]:
     for layer in layers:
         yield from layer.segment.chunks(layer.dead)

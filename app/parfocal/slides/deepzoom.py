@@ -13,7 +13,7 @@ from PIL import Image, ImageCms
 from parfocal.errors import InvalidInput, NotFound
 from parfocal.slides.overview import read_preview
 from parfocal.slides.pyramid import Box, Pixels
-from parfocal.slides.reader import Slide
+from parfocal.slides.reader import SlideReader
 
 MOST_PICTURE_PX = 2048
 JPEG_QUALITY = 85
@@ -28,7 +28,7 @@ class DeepZoom:
     tile_px: int
 
     @classmethod
-    def of(cls, slide: Slide) -> Self:
+    def of(cls, slide: SlideReader) -> Self:
         # Tiles of the file's own size decode each stored tile once.
         stored = slide.levels[0]
         is_usable = stored.tile_width == stored.tile_height and 200 <= stored.tile_width <= 512
@@ -57,11 +57,11 @@ class DeepZoom:
         raise NotFound("no_such_tile", "The slide has no such tile.")
 
 
-def tile_jpeg(slide: Slide, level: int, column: int, row: int) -> bytes:
+def tile_jpeg(slide: SlideReader, level: int, column: int, row: int) -> bytes:
     return display_jpeg(read_preview(slide, *DeepZoom.of(slide).tile(level, column, row)), slide.icc_profile)
 
 
-def region_jpeg(slide: Slide, x: int, y: int, width: int, height: int, longest_px: int = 256) -> bytes:
+def region_jpeg(slide: SlideReader, x: int, y: int, width: int, height: int, longest_px: int = 256) -> bytes:
     """A rectangle in its true proportions, with its longer side `longest_px` long."""
     slide.require_inside(x, y, width, height)
     if not 1 <= longest_px <= MOST_PICTURE_PX:

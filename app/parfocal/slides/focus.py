@@ -7,7 +7,7 @@ import cv2
 import numpy as np
 
 from parfocal.slides.pyramid import Box, CorruptTile, Mask
-from parfocal.slides.reader import Slide
+from parfocal.slides.reader import SlideReader
 
 _PROBE_PX = 64
 _PROBE_MPP = 1.0
@@ -28,7 +28,7 @@ class _Detail(NamedTuple):
     """The finest detail as a share of all detail, which the strength of the stain does not change."""
 
 
-def with_fine_detail(slide: Slide, areas: Mask) -> Mask:
+def with_fine_detail(slide: SlideReader, areas: Mask) -> Mask:
     """Those of the largest connected `areas` that show cells or fibres close up."""
     if not areas.any():
         return areas
@@ -43,7 +43,7 @@ def with_fine_detail(slide: Slide, areas: Mask) -> Mask:
     return np.asarray(is_detailed.take(labels))
 
 
-def find_blur(slide: Slide, tissue: Mask, mask_mpp: float) -> tuple[Mask, list[str]]:
+def find_blur(slide: SlideReader, tissue: Mask, mask_mpp: float) -> tuple[Mask, list[str]]:
     """Probes a spread of cells, then outlines each blurred area by probing its neighbours."""
     cell_px = max(round(_CELL_UM / mask_mpp), int(np.sqrt(np.count_nonzero(tissue) / _MOST_CELLS)), 1)
     height, width = tissue.shape
@@ -80,7 +80,7 @@ def find_blur(slide: Slide, tissue: Mask, mask_mpp: float) -> tuple[Mask, list[s
     return tissue & (cv2.resize(blurred, (width, height), interpolation=cv2.INTER_NEAREST_EXACT) > 0), []
 
 
-def _probe(slide: Slide, down: float, across: float) -> _Detail:
+def _probe(slide: SlideReader, down: float, across: float) -> _Detail:
     """Looks at the point that lies these shares of the way down and across the scanned area."""
     box, width = slide.bounds, _PROBE_PX * max(_PROBE_MPP / slide.mpp, 1)
     height = width * slide.aspect

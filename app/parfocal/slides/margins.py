@@ -4,14 +4,14 @@ import cv2
 import numpy as np
 
 from parfocal.slides.pyramid import Box, CorruptTile, Pixels
-from parfocal.slides.reader import Slide
+from parfocal.slides.reader import SlideReader
 
 _LEAST_EDGE_PX = 24
 _STEP_GREYS = 5
 _RINGING_PX = 36
 
 
-def scan_origin(slide: Slide, overview: Pixels) -> tuple[int, int]:
+def scan_origin(slide: SlideReader, overview: Pixels) -> tuple[int, int]:
     """In level-0 pixels. Patches are laid out from here, so that padding does not move them."""
     grey = cv2.cvtColor(overview, cv2.COLOR_RGB2GRAY)
     if _STEP_GREYS < grey[0, 0] < 254:
@@ -20,7 +20,7 @@ def scan_origin(slide: Slide, overview: Pixels) -> tuple[int, int]:
     return _edge(slide, contrast, axis=0), _edge(slide, contrast.T, axis=1)
 
 
-def _edge(slide: Slide, contrast: Pixels, axis: int) -> int:
+def _edge(slide: SlideReader, contrast: Pixels, axis: int) -> int:
     """The first scanned x (axis 0) or y (axis 1). `contrast` with the padding has that axis along its rows."""
     start, extent = slide.bounds[axis::2]
     side_start, side_extent = slide.bounds[1 - axis :: 2]

@@ -10,7 +10,7 @@ import cv2
 import numpy as np
 
 from parfocal.slides.pyramid import BLACK, WHITE, Box, CorruptTile, Mask, Pixels, Window
-from parfocal.slides.reader import LEVEL_SLACK, Slide, resized
+from parfocal.slides.reader import LEVEL_SLACK, SlideReader, resized
 
 _BLOCK_PX = 2048
 _MOST_DAMAGED_TILES = 5000
@@ -21,7 +21,7 @@ def default_threads() -> int:
 
 
 def read_overview(
-    slide: Slide, box: Box, width: int, height: int, on_progress: Callable[[], None] | None = None
+    slide: SlideReader, box: Box, width: int, height: int, on_progress: Callable[[], None] | None = None
 ) -> tuple[Pixels, Mask]:
     """Every pixel of `box` averaged down, and where no level could be decoded."""
     window = slide.window(box, width, height)
@@ -68,7 +68,7 @@ def read_overview(
     return resized(pixels, width, height), cv2.resize(damaged, (width, height), interpolation=cv2.INTER_NEAREST) > 0
 
 
-def read_preview(slide: Slide, box: Box, width: int, height: int, most_pixels: int = 2**26) -> Pixels:
+def read_preview(slide: SlideReader, box: Box, width: int, height: int, most_pixels: int = 2**26) -> Pixels:
     """`box` for a waiting user. Where no level is coarse enough, a sample of tiles stands for the rest."""
     window = slide.window(box, width, height)
     level = slide.levels[window.level]
@@ -116,7 +116,7 @@ def _spans(span: tuple[int, int], origin: float, pitch: float) -> Iterator[tuple
     return pairwise([start, *sorted(cut for cut in cuts if start < cut < stop), stop])
 
 
-def _from_finer_level(slide: Slide, box: Box, block: Window) -> Pixels | None:
+def _from_finer_level(slide: SlideReader, box: Box, block: Window) -> Pixels | None:
     if block.level == 0:
         return None
     step = slide.levels[block.level].downsample / 1.1

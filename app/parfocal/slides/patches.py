@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from parfocal.slides.overview import default_threads, with_white_background
 from parfocal.slides.pyramid import Box, CorruptTile, Pixels, TileCache
-from parfocal.slides.reader import Slide
+from parfocal.slides.reader import SlideReader
 
 _READ_AHEAD_BYTES = 128 * 2**20
 _GROUP_SIDE_PATCHES = 8
@@ -34,12 +34,12 @@ class PlannedPatch(NamedTuple):
     y: int
 
 
-def read_patch(slide: Slide, x: int, y: int, size: int, patch_px: int) -> Pixels:
+def read_patch(slide: SlideReader, x: int, y: int, size: int, patch_px: int) -> Pixels:
     """One patch, read as for indexing. Raises CorruptTile."""
     return with_white_background(slide.read(_patch_box(slide, x, y, size, patch_px), patch_px, patch_px))
 
 
-def _patch_box(slide: Slide, x: int, y: int, size: int, patch_px: int) -> Box:
+def _patch_box(slide: SlideReader, x: int, y: int, size: int, patch_px: int) -> Box:
     box = Box(x, y, size, size * slide.aspect)
     whole = patch_px * 2 ** round(math.log2(size / patch_px))
     if slide.aspect == 1 and abs(size / whole - 1) <= _UNRESAMPLED_WITHIN and whole <= min(slide.width, slide.height):
@@ -52,7 +52,7 @@ def _patch_box(slide: Slide, x: int, y: int, size: int, patch_px: int) -> Box:
 
 
 def read_patches(
-    slide: Slide,
+    slide: SlideReader,
     plan: Mapping[int, NDArray[np.int32]],
     patch_px: int,
     batch_size: int,
@@ -92,7 +92,7 @@ def neighbourhoods(plan: Mapping[int, NDArray[np.int32]], patch_px: int) -> list
 
 
 def _read_ahead(
-    slide: Slide, groups: list[list[PlannedPatch]], patch_px: int, threads: int
+    slide: SlideReader, groups: list[list[PlannedPatch]], patch_px: int, threads: int
 ) -> Iterator[tuple[PlannedPatch, Pixels]]:
     def read(group: list[PlannedPatch]) -> list[tuple[PlannedPatch, Pixels]]:
         boxes = [_patch_box(slide, patch.x, patch.y, patch.size, patch_px) for patch in group]

@@ -9,7 +9,7 @@ from PIL import ExifTags, Image, JpegImagePlugin, PngImagePlugin
 
 from parfocal.errors import InvalidInput, TooLarge
 from parfocal.slides.pyramid import Header, Level, Pixels, TileCache, Window
-from parfocal.slides.reader import Slide
+from parfocal.slides.reader import SlideReader
 from parfocal.slides.scale import mpp_at, resolve_scale
 
 _PIXELS_AT_ONCE = 2**20
@@ -17,7 +17,7 @@ _ORIENTATIONS = {2: "x", 3: "xy", 4: "y", 5: "t", 6: "tx", 7: "txy", 8: "ty"}
 """By EXIF's number, what puts a picture upright: transposing it, and then flipping it along x or y."""
 
 
-def open_picture(data: bytes, max_pixels: int, patch_px: int, magnification: float) -> Slide:
+def open_picture(data: bytes, max_pixels: int, patch_px: int, magnification: float) -> SlideReader:
     """One that is smaller than a patch is mirrored to fill it, which keeps the scale as stretching would not."""
     # Opened by class, so that the limit is ours and not the one Pillow keeps in a global.
     opener = PngImagePlugin.PngImageFile if data.startswith(b"\x89PNG") else JpegImagePlugin.JpegImageFile
@@ -36,7 +36,7 @@ def open_picture(data: bytes, max_pixels: int, patch_px: int, magnification: flo
     except (OSError, SyntaxError, ValueError) as error:
         raise InvalidInput("unreadable_image", "The picture is not a whole PNG or JPEG. Save it as one.") from error
     header = Header("picture")
-    return Slide(picture, header, resolve_scale(header, mpp_at(magnification), None))
+    return SlideReader(picture, header, resolve_scale(header, mpp_at(magnification), None))
 
 
 class _Picture:

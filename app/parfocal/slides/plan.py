@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from parfocal.errors import SlideError
-from parfocal.slides.reader import Slide
+from parfocal.slides.reader import SlideReader
 from parfocal.slides.scale import MOST_ENLARGEMENT, mpp_at
 from parfocal.slides.tissue import Tissue
 from parfocal_models.recipes import Sampling
@@ -32,7 +32,7 @@ class _Cells:
     rows: Rows
 
 
-def patch_sizes(slide: Slide, magnifications: list[int], patch_px: int) -> dict[int, int]:
+def patch_sizes(slide: SlideReader, magnifications: list[int], patch_px: int) -> dict[int, int]:
     """Level-0 sizes, coarsest first, of the magnifications that the scan resolves. Each divides those before it."""
     resolved = sorted(filter(slide.resolves, magnifications))
     if not resolved:
@@ -46,7 +46,7 @@ def patch_sizes(slide: Slide, magnifications: list[int], patch_px: int) -> dict[
     return {magnification: finest_px * resolved[-1] // magnification for magnification in resolved}
 
 
-def plan_patches(slide: Slide, tissue: Tissue, sampling: Sampling) -> Plan:
+def plan_patches(slide: SlideReader, tissue: Tissue, sampling: Sampling) -> Plan:
     """Magnifications at which no patch is possible are left out. Raises `too_coarse` or `no_tissue` if all are."""
     sizes = patch_sizes(slide, list(sampling.budget), sampling.patch_px)
     pitch_px = max(sampling.patch_px * mpp_at(min(sizes)) / slide.mpp, max(sizes.values()))

@@ -9,14 +9,14 @@ from pathlib import Path
 from typing import Any
 
 from parfocal.errors import SlideError
-from parfocal.slides.reader import Slide, open_slide
+from parfocal.slides.reader import SlideReader, open_slide
 
 
 @dataclass
 class _Entry:
     version: tuple[object, ...]
     opening: threading.Lock = field(default_factory=threading.Lock)
-    slide: Slide | None = None
+    slide: SlideReader | None = None
     users: int = 0
     is_evicted: bool = False
 
@@ -30,7 +30,7 @@ class SlidePool:
         self._entries: OrderedDict[Path, _Entry] = OrderedDict()
 
     @contextmanager
-    def open(self, path: Path, **options: Any) -> Iterator[Slide]:
+    def open(self, path: Path, **options: Any) -> Iterator[SlideReader]:
         """Like open_slide. A handle is dropped when it fails, or when its file or scale has changed."""
         status = path.stat()
         entry = self._acquire(path, (status.st_ino, status.st_size, status.st_mtime_ns, options))

@@ -20,7 +20,7 @@ LEVEL_SLACK = 1.02
 _MOST_WINDOW_PIXELS = 4096 * 4096
 
 
-class Slide:
+class SlideReader:
     """An open slide. Any number of threads may read it at once."""
 
     def __init__(self, pyramid: Pyramid, header: Header, scale: Scale) -> None:
@@ -106,7 +106,7 @@ def resized(pixels: Pixels, width: int, height: int) -> Pixels:
 
 def open_slide(
     path: Path | str, *, mpp: float | None = None, fallback_mpp: float | None = None, stamp: Sequence[int] | None = None
-) -> Slide:
+) -> SlideReader:
     """`mpp` overrides the file's scale; `fallback_mpp` applies only if the file has no usable one.
 
     Given a `stamp`, the file is refused unless it still has that size and time.
@@ -117,7 +117,7 @@ def open_slide(
     cv2.setNumThreads(0)
     pyramid, header = open_pyramid(Path(path))
     try:
-        return Slide(pyramid, header, resolve_scale(header, mpp, fallback_mpp))
+        return SlideReader(pyramid, header, resolve_scale(header, mpp, fallback_mpp))
     except SlideError:
         pyramid.close()
         raise

@@ -12,7 +12,7 @@ from parfocal.slides.overview import read_preview, with_white_background
 from parfocal.slides.pictures import open_picture
 from parfocal.slides.plan import Plan, patch_sizes
 from parfocal.slides.pyramid import Box, Pixels
-from parfocal.slides.reader import Slide
+from parfocal.slides.reader import SlideReader
 from parfocal.slides.scale import MOST_ENLARGEMENT
 from parfocal.slides.segmentation import looks_stained
 
@@ -23,7 +23,7 @@ _LEAST_STAINED = 0.02
 
 
 def plan_region(
-    slide: Slide,
+    slide: SlideReader,
     x: int,
     y: int,
     width: int,

@@ -17,7 +17,7 @@ SVS_TILE_PX = 240
 _Field = NDArray[np.floating[Any]]
 
 
-class _Cells(NamedTuple):
+class _CellType(NamedTuple):
     length_um: float
     width_um: float
     spacing_um: float
@@ -27,9 +27,9 @@ class _Cells(NamedTuple):
 
 
 _CELLS = {
-    "small": _Cells(3.1, 2.7, 7.0, 215, (62, 62)),
-    "large": _Cells(6.0, 4.7, 16.0, 150, (34, 128)),
-    "spindle": _Cells(7.5, 1.9, 10.5, 185, (44, 98)),
+    "small": _CellType(3.1, 2.7, 7.0, 215, (62, 62)),
+    "large": _CellType(6.0, 4.7, 16.0, 150, (34, 128)),
+    "spindle": _CellType(7.5, 1.9, 10.5, 185, (44, 98)),
 }
 ARCHITECTURES = ("glands", "nests", "cords")
 KINDS = tuple(f"{cells}-cell {architecture}" for architecture in ARCHITECTURES for cells in _CELLS)
@@ -101,9 +101,11 @@ def synthetic_image(
     haematoxylin = enlarged(layout.stroma * stroma * 0.11 + layout.epithelium * cells.cytoplasm[0] * mottle)
     eosin = enlarged(layout.stroma * stroma + layout.epithelium * cells.cytoplasm[1] * mottle + layout.secretion * 34)
     _draw_nuclei(haematoxylin, layout, layout.epithelium, layout.epithelium_angle, cells)
-    _draw_nuclei(haematoxylin, layout, layout.stroma * 0.8, _angle(layout.flow) + 90, _Cells(5.5, 1.5, 26, 175, (0, 0)))
+    _draw_nuclei(
+        haematoxylin, layout, layout.stroma * 0.8, _angle(layout.flow) + 90, _CellType(5.5, 1.5, 26, 175, (0, 0))
+    )
     infiltrate = layout.stroma * _step(layout.noise(260) - 1.3, 1.2) * 0.7
-    _draw_nuclei(haematoxylin, layout, infiltrate, layout.flow, _Cells(2.5, 2.3, 7.5, 235, (0, 0)))
+    _draw_nuclei(haematoxylin, layout, infiltrate, layout.flow, _CellType(2.5, 2.3, 7.5, 235, (0, 0)))
     light = [
         _transmitted(random, stain, absorbance, mpp, glass)
         for stain, absorbance, glass in (
@@ -178,7 +180,7 @@ def _angle(field: _Field) -> _Field:
     return np.asarray(np.degrees(np.arctan2(*np.gradient(field))))
 
 
-def _draw_nuclei(stain: Pixels, layout: _Layout, density: _Field, angles: _Field, cells: _Cells) -> None:
+def _draw_nuclei(stain: Pixels, layout: _Layout, density: _Field, angles: _Field, cells: _CellType) -> None:
     random, mpp = layout.random, layout.image_mpp
     pitch = max(cells.spacing_um / mpp, 3)
     grid = np.mgrid[0 : stain.shape[0] : pitch, 0 : stain.shape[1] : pitch].reshape(2, -1)

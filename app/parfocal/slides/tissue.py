@@ -19,7 +19,7 @@ from parfocal.slides.margins import scan_origin
 from parfocal.slides.morphology import grown, parts
 from parfocal.slides.overview import read_overview, unscanned
 from parfocal.slides.pyramid import WHITE, Box, CorruptTile, Mask, Pixels
-from parfocal.slides.reader import Slide, resized
+from parfocal.slides.reader import SlideReader, resized
 from parfocal.slides.segmentation import Segmentation, is_brightfield, segment_tissue
 
 Segmenter = Callable[[Pixels, float], Mask]
@@ -71,7 +71,7 @@ class Tissue:
 
 
 def find_tissue(
-    slide: Slide, segment: Segmenter | None = None, on_progress: Callable[[], None] | None = None
+    slide: SlideReader, segment: Segmenter | None = None, on_progress: Callable[[], None] | None = None
 ) -> Tissue:
     """Raises `unreadable` or `not_brightfield`. A blank slide gives an empty mask, and still a thumbnail."""
     box = slide.bounds
@@ -115,7 +115,7 @@ def find_tissue(
     return Tissue(mask, box, origin, slide.aspect, _thumbnail(slide, overview), slide.icc_profile, quality)
 
 
-def _thumbnail(slide: Slide, overview: Pixels) -> Pixels:
+def _thumbnail(slide: SlideReader, overview: Pixels) -> Pixels:
     height, width = overview.shape[:2]
     zoom = min(THUMBNAIL_PX / max(width, height), slide.bounds.width / width)
     size = max(math.floor(width * zoom), 1), max(math.floor(height * zoom), 1)

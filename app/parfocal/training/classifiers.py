@@ -15,11 +15,11 @@ from parfocal.errors import Conflict, NotFound
 from parfocal.jobs.views import JobView
 from parfocal.text import tidy
 from parfocal.training.predictions import request_predictions
-from parfocal.training.reports import Details, Summary, classifier_report
+from parfocal.training.reports import Details, HeldOutScores, classifier_report
 from parfocal_models.training.settings import ClassifierSettings
 
 
-class ClassifierView(Summary):
+class ClassifierView(HeldOutScores):
     id: str
     created_at: datetime
     settings: ClassifierSettings

@@ -23,7 +23,7 @@ TRAINABLE = (Slide.status == "ready") & ~Slide.unconfirmed
 _FIELDS = (*IDENTIFIERS, *LABELS)
 
 
-class Member(NamedTuple):
+class CohortSlide(NamedTuple):
     slide_key: int
     label: str
     group: str
@@ -33,7 +33,7 @@ class Member(NamedTuple):
 class Cohort(BaseModel):
     recipe_key: str
     magnifications: list[int]
-    members: list[Member]
+    members: list[CohortSlide]
     notes: list[str]
     """What a reader of the scores should know."""
 
@@ -68,7 +68,8 @@ def select_cohort(session: Session, settings: ArchiveSettings) -> Cohort:
     slides = [slide for slide in slides if any(str(each) in slide.patches for each in magnifications)]
 
     members = [
-        Member(slide.key, _label_of(slide, label), group) for slide, group in zip(slides, _groups(slides), strict=True)
+        CohortSlide(slide.key, _label_of(slide, label), group)
+        for slide, group in zip(slides, _groups(slides), strict=True)
     ]
     notes: list[str] = []
     if label:
@@ -108,7 +109,7 @@ def _groups(slides: Sequence[Any]) -> list[str]:
     return [f"{numbers.setdefault(slide.patient_group or -slide.key, len(numbers)):09}" for slide in slides]
 
 
-def _in_trainable_classes(members: list[Member], label: str) -> tuple[list[Member], list[str]]:
+def _in_trainable_classes(members: list[CohortSlide], label: str) -> tuple[list[CohortSlide], list[str]]:
     patients = Counter(value for value, _ in {(member.label, member.group) for member in members})
     rare = sorted(value for value, count in patients.items() if count < FEWEST_PATIENTS)
     if len(patients) - len(rare) < 2:

@@ -12,7 +12,7 @@ from parfocal_models.training.settings import ClassifierSettings
 _TITLES = {"mil": "Attention MIL", "barcode": "Cluster barcode"}
 
 
-class Summary(BaseModel):
+class HeldOutScores(BaseModel):
     """Over the held-out patients of all the splits, at the classifier's magnifications."""
 
     macro_f1: float
@@ -37,7 +37,7 @@ class Details(BaseModel):
     splits: list[Split] = Field(description="The first one's model is the one that is kept.")
 
 
-def classifier_report(settings: ClassifierSettings, summary: Summary, details: Details) -> str:
+def classifier_report(settings: ClassifierSettings, summary: HeldOutScores, details: Details) -> str:
     balance = "median frequency weights"
     if settings.most_per_class:
         balance = f"keeping at most {settings.most_per_class:,} training slides of each"

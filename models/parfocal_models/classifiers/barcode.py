@@ -12,8 +12,8 @@ from sklearn.cluster import MiniBatchKMeans
 from parfocal_models.classifiers.bags import SlideTiles, Tiles, drawn_features, whitening
 from parfocal_models.classifiers.contributions import Contributions
 from parfocal_models.classifiers.evidence import Evidence, TellingCluster
-from parfocal_models.classifiers.method import TrainingSet
-from parfocal_models.training.runs import Arrays, Run
+from parfocal_models.classifiers.method import ClassifierMethod, TrainingSet
+from parfocal_models.training.runs import Arrays, TrainingRun
 from parfocal_models.training.splits import median_frequency_weights
 from parfocal_models.vectors import unit_rows
 
@@ -27,16 +27,16 @@ _EXAMPLES = 4
 
 
 @dataclass(frozen=True)
-class Candidate:
+class BarcodeCandidate:
     discriminant: bool
     """Cluster along the axes that part the classes, as a supervised embedding would, or the features as they are."""
     depth: int
 
 
-CANDIDATES = (Candidate(False, 3), Candidate(True, 2), Candidate(True, 4))
+CANDIDATES = (BarcodeCandidate(False, 3), BarcodeCandidate(True, 2), BarcodeCandidate(True, 4))
 
 
-def fit(training: TrainingSet, candidate: Candidate, run: Run) -> Arrays:
+def fit(training: TrainingSet, candidate: BarcodeCandidate, run: TrainingRun) -> Arrays:
     arrays: Arrays = {}
     for magnification in training.magnifications:
         codebook = _codebook(training, magnification, candidate.discriminant, run.seed)
@@ -53,12 +53,12 @@ def fit(training: TrainingSet, candidate: Candidate, run: Run) -> Arrays:
         "max_bin": 32,
         "seed": run.seed,
     }
-    codes = Model(arrays, training.magnifications).barcodes(training.slides)
+    codes = BarcodeModel(arrays, training.magnifications).barcodes(training.slides)
     table = xgboost.DMatrix(codes, training.targets, weight=training.class_weights[training.targets])
     return arrays | {"trees": np.frombuffer(xgboost.train(settings, table, num_boost_round=120).save_raw(), np.uint8)}
 
 
-class Model:
+class BarcodeModel:
     def __init__(self, arrays: Arrays, magnifications: Sequence[int]) -> None:
         self._arrays, self._magnifications = arrays, magnifications
         self._trees = xgboost.Booster(model_file=bytearray(arrays["trees"]) if "trees" in arrays else None)
@@ -135,3 +135,6 @@ def _codebook(training: TrainingSet, magnification: int, discriminant: bool, see
 def _projected(rows: NDArray[np.floating], axes: NDArray[np.float32], *, by_direction: bool) -> NDArray[np.float32]:
     points = np.asarray(rows @ axes, np.float32)
     return unit_rows(points) if by_direction else points
+
+
+METHOD = ClassifierMethod(CANDIDATES, fit, BarcodeModel)

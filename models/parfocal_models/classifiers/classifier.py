@@ -12,7 +12,7 @@ from scipy.special import log_softmax, softmax
 
 from parfocal_models.classifiers.bags import SlideTiles
 from parfocal_models.classifiers.evidence import Evidence
-from parfocal_models.classifiers.method import Fitted, Kind, method_of
+from parfocal_models.classifiers.method import ClassifierKind, Fitted, method_of
 from parfocal_models.errors import ModelError
 from parfocal_models.training.runs import Arrays, json_array, json_value, serialised
 from parfocal_models.training.splits import Indices
@@ -20,7 +20,7 @@ from parfocal_models.training.splits import Indices
 
 @dataclass(frozen=True)
 class Classifier:
-    kind: Kind
+    kind: ClassifierKind
     recipe_key: str
     magnifications: list[int]
     classes: list[str]
@@ -52,7 +52,7 @@ class Classifier:
 
     @cached_property
     def _fitted(self) -> Fitted:
-        return method_of(self.kind).Model(self.arrays, self.magnifications)
+        return method_of(self.kind).load(self.arrays, self.magnifications)
 
 
 def calibrated(logits: NDArray[np.float32], temperature: float) -> NDArray[np.float64]:

@@ -2,7 +2,7 @@
 
 from pydantic import BaseModel
 
-Box = tuple[int, int, int]
+Square = tuple[int, int, int]
 """x, y and side in level-0 pixels."""
 
 
@@ -13,7 +13,7 @@ class TellingCluster(BaseModel):
     """Of the slide's tiles at this magnification."""
     support: float
     """What the cluster adds to the predicted class's log-odds."""
-    examples: list[Box]
+    examples: list[Square]
     """The slide's own tiles that are most typical of the cluster."""
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from importlib import import_module
-from typing import Any, Literal, Protocol, cast
+from typing import Any, Literal, NamedTuple, Protocol, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,10 +11,10 @@ from numpy.typing import NDArray
 from parfocal_models.classifiers.bags import SlideTiles
 from parfocal_models.classifiers.evidence import Evidence
 from parfocal_models.errors import train_extra
-from parfocal_models.training.runs import Arrays, Run
+from parfocal_models.training.runs import Arrays, TrainingRun
 from parfocal_models.training.splits import Indices
 
-Kind = Literal["mil", "barcode"]
+ClassifierKind = Literal["mil", "barcode"]
 
 
 @dataclass(frozen=True)
@@ -40,14 +40,14 @@ class Fitted(Protocol):
     def evidence(self, slide: SlideTiles, target: int) -> Evidence: ...
 
 
-class Method(Protocol):
-    CANDIDATES: Sequence[Any]
+class ClassifierMethod(NamedTuple):
+    candidates: Sequence[Any]
     """Hyper-parameters to choose from, as dataclasses, the least apt to overfit first."""
-    fit: Callable[[TrainingSet, Any, Run], Arrays]
-    Model: Callable[[Arrays, Sequence[int]], Fitted]
+    fit: Callable[[TrainingSet, Any, TrainingRun], Arrays]
+    load: Callable[[Arrays, Sequence[int]], Fitted]
 
 
-def method_of(kind: Kind) -> Method:
+def method_of(kind: ClassifierKind) -> ClassifierMethod:
     """Imported on demand: one needs torch and the other XGBoost."""
     with train_extra():
-        return cast(Method, import_module(f"parfocal_models.classifiers.{kind}"))
+        return cast(ClassifierMethod, import_module(f"parfocal_models.classifiers.{kind}").METHOD)

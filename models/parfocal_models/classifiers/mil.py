@@ -12,10 +12,10 @@ from torch import Tensor, nn
 
 from parfocal_models.classifiers.bags import SlideTiles, containing_tiles, drawn_features, whitening
 from parfocal_models.classifiers.evidence import Evidence
-from parfocal_models.classifiers.method import TrainingSet
+from parfocal_models.classifiers.method import ClassifierMethod, TrainingSet
 from parfocal_models.devices import best_device
 from parfocal_models.training.loop import Schedule, optimise
-from parfocal_models.training.runs import Arrays, Run
+from parfocal_models.training.runs import Arrays, TrainingRun
 from parfocal_models.training.splits import Indices
 
 _SLIDES_PER_STEP = 64
@@ -27,7 +27,7 @@ _SMOOTHING = 0.1
 
 
 @dataclass(frozen=True)
-class Candidate:
+class MilCandidate:
     tiles_per_step: int
     """Drawn from each slide. Few regularise a class that shows all over a slide; a small focus needs many."""
     width: int
@@ -36,7 +36,7 @@ class Candidate:
     """Train on blends of two slides and of their labels (Zhang et al. 2018)."""
 
 
-CANDIDATES = (Candidate(4, 1024, 40, mixup=True), Candidate(256, 128, 10, mixup=False))
+CANDIDATES = (MilCandidate(4, 1024, 40, mixup=True), MilCandidate(256, 128, 10, mixup=False))
 
 
 class Instances:
@@ -103,7 +103,7 @@ class GatedAttention(nn.Module):
         return torch.stack(logits), torch.stack(moments)
 
 
-def fit(training: TrainingSet, candidate: Candidate, run: Run) -> Arrays:
+def fit(training: TrainingSet, candidate: MilCandidate, run: TrainingRun) -> Arrays:
     torch.manual_seed(run.seed)
     device, count = best_device(), len(training.slides)
     means, axes = _standardisation(training, run.seed)
@@ -139,7 +139,7 @@ def fit(training: TrainingSet, candidate: Candidate, run: Run) -> Arrays:
     return state | {f"mean.{magnification}": each for magnification, each in means.items()}
 
 
-class Model:
+class MilModel:
     def __init__(self, arrays: Arrays, magnifications: Sequence[int]) -> None:
         self._means = {magnification: arrays[f"mean.{magnification}"] for magnification in magnifications}
         state = {name: torch.tensor(array) for name, array in arrays.items() if not name.startswith("mean.")}
@@ -187,3 +187,6 @@ def _standardisation(training: TrainingSet, seed: int) -> tuple[dict[int, NDArra
         means[magnification] = rows.mean(0)
         axes.append(whitening(rows, 0.35, min(training.supported_dimensions, _MOST_DIMENSIONS)))
     return means, torch.from_numpy(block_diag(*axes))
+
+
+METHOD = ClassifierMethod(CANDIDATES, fit, MilModel)

@@ -17,8 +17,8 @@ _RIDGE = 0.7
 
 
 @dataclass(frozen=True)
-class Lessons:
-    """What each slide of a sample teaches. Diagnoses and institutions are numbered from 0, and -1 is unknown."""
+class TrainingLabels:
+    """One for each slide of a sample. Diagnoses and institutions are numbered from 0, and -1 is unknown."""
 
     diagnoses: Codes
     institutions: Codes
@@ -26,24 +26,24 @@ class Lessons:
     """At most 1. A slide of weight 0 has no influence through its diagnosis or its institution."""
 
 
-def fit_discriminants(gram: Floats, lessons: Lessons) -> Floats:
+def fit_discriminants(gram: Floats, labels: TrainingLabels) -> Floats:
     """Each discriminant as a weighted sum of the slides' summaries, whose inner products are `gram`."""
-    taught = np.flatnonzero((lessons.weights > 0) & (lessons.diagnoses >= 0))
-    roots = np.sqrt(lessons.weights[taught]).astype(np.float32)[:, None]
-    diagnoses = _indicators(lessons.diagnoses[taught], roots)
+    labelled = np.flatnonzero((labels.weights > 0) & (labels.diagnoses >= 0))
+    roots = np.sqrt(labels.weights[labelled]).astype(np.float32)[:, None]
+    diagnoses = _indicators(labels.diagnoses[labelled], roots)
     if diagnoses.shape[1] < 2:
         raise ModelError("The learned metric needs slides of at least two diagnoses. Add diagnoses and refit.")
     targets = diagnoses - roots * (roots.T @ diagnoses) / np.square(roots).sum()
 
     # How one institution's slides of a diagnosis differ from the others' is one more example, to be mapped to zero.
-    batches = lessons.institutions * (lessons.diagnoses.max() + 1) + lessons.diagnoses  # Negative where unknown.
-    habits = _indicators(batches[taught], roots)
-    habits -= diagnoses @ (diagnoses.T @ habits)
+    batches = labels.institutions * (labels.diagnoses.max() + 1) + labels.diagnoses  # Negative where unknown.
+    batch_effects = _indicators(batches[labelled], roots)
+    batch_effects -= diagnoses @ (diagnoses.T @ batch_effects)
 
-    products = gram[np.ix_(taught, taught)]
+    products = gram[np.ix_(labelled, labelled)]
     products *= roots
     products *= roots.T
-    weights = _ridge(products, habits, targets)
+    weights = _ridge(products, batch_effects, targets)
     fitted = products @ weights
 
     # Scale the regression's outputs so that the spread within a diagnosis is the same along each.
@@ -54,7 +54,7 @@ def fit_discriminants(gram: Floats, lessons: Lessons) -> Floats:
     usual_length = np.median(np.linalg.norm(fitted @ scaling / roots, axis=1)) or 1.0
 
     coefficients = np.zeros((len(gram), kept), np.float32)
-    coefficients[taught] = roots * weights @ scaling / usual_length
+    coefficients[labelled] = roots * weights @ scaling / usual_length
     return coefficients
 
 
@@ -65,11 +65,11 @@ def _indicators(codes: Codes, roots: Floats) -> Floats:
     return np.asarray(columns / np.linalg.norm(columns, axis=0))
 
 
-def _ridge(products: Floats, habits: Floats, targets: Floats) -> Floats:
-    across = products @ habits
-    system = np.block([[products, across], [across.T, habits.T @ across]])
+def _ridge(products: Floats, batch_effects: Floats, targets: Floats) -> Floats:
+    across = products @ batch_effects
+    system = np.block([[products, across], [across.T, batch_effects.T @ across]])
     system[np.diag_indices(len(system))] += _RIDGE
-    wanted = np.vstack([targets, np.zeros((habits.shape[1], targets.shape[1]), np.float32)])
+    wanted = np.vstack([targets, np.zeros((batch_effects.shape[1], targets.shape[1]), np.float32)])
     # Symmetric, so its transpose is the same matrix in the order that LAPACK can factor without a copy.
     solution = cho_solve(cho_factor(system.T, overwrite_a=True, check_finite=False), wanted, check_finite=False)
-    return np.asarray(solution[: len(products)] + habits @ solution[len(products) :])
+    return np.asarray(solution[: len(products)] + batch_effects @ solution[len(products) :])

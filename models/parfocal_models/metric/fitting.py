@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from parfocal_models.metric.discriminants import Lessons, fit_discriminants
+from parfocal_models.metric.discriminants import TrainingLabels, fit_discriminants
 from parfocal_models.metric.model import WIDTH, Metric, Projection, blend
 from parfocal_models.metric.summaries import Features, Floats, Summarizer
 
@@ -64,8 +64,8 @@ class Learner:
             self._gram += rows @ rows.T
         self._appearance = self._carried(_appearance_axes(self._gram))
 
-    def fit(self, lessons: Lessons) -> Fit:
-        coefficients = fit_discriminants(self._gram, lessons)
+    def fit(self, labels: TrainingLabels) -> Fit:
+        coefficients = fit_discriminants(self._gram, labels)
         projections, shares = {}, {}
         for each, evidence in self._carried(coefficients).items():
             matrix, shares[each] = (

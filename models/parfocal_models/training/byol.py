@@ -13,9 +13,9 @@ from parfocal_models.encoders.networks import Network
 from parfocal_models.errors import ModelError
 from parfocal_models.training.augmentations import byol_views
 from parfocal_models.training.loop import Schedule, optimise
-from parfocal_models.training.runs import Arrays, Run
+from parfocal_models.training.runs import Arrays, TrainingRun
 from parfocal_models.training.settings import ByolSettings
-from parfocal_models.training.splits import Labels
+from parfocal_models.training.splits import ClassLabels
 from parfocal_models.training.tiles import TileBatch, TileSource
 
 _PROJECTION_WIDTH = 256
@@ -24,7 +24,7 @@ _LEAST_SPREAD = 0.05
 
 
 def train_byol(
-    network: Network, source: TileSource, patients: Labels, settings: ByolSettings, run: Run
+    network: Network, source: TileSource, patients: ClassLabels, settings: ByolSettings, run: TrainingRun
 ) -> dict[str, float]:
     """Trains `network` in place on four patients in five, and measures it on the rest. Refuses a collapsed model."""
     torch.manual_seed(run.seed)
@@ -39,7 +39,7 @@ def train_byol(
     target = copy.deepcopy(online).requires_grad_(False)
 
     @torch.no_grad()
-    def measure(stage: Run) -> Arrays:
+    def measure(stage: TrainingRun) -> Arrays:
         torch.manual_seed(run.seed)
         most = min(settings.tiles_per_slide, -(-_HELD_OUT_TILES // len(test)))
         batches = []

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from parfocal_models.errors import ModelError
-from parfocal_models.training.runs import Run, replace_file
+from parfocal_models.training.runs import TrainingRun, replace_file
 
 Batch = TypeVar("Batch")
 _WARM_UP_SHARE = 0.1
@@ -35,7 +35,7 @@ def optimise(
     batches_from: Callable[[int], Iterator[Batch]],
     loss_of: Callable[[Batch, int], Tensor],
     schedule: Schedule,
-    run: Run,
+    run: TrainingRun,
 ) -> None:
     """Train `model` in place. `batches_from(n)` yields the batches of step n onwards."""
     trainable = [parameter for parameter in model.parameters() if parameter.requires_grad]

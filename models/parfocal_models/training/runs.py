@@ -14,7 +14,7 @@ Arrays = dict[str, NDArray[Any]]
 
 
 @dataclass(frozen=True)
-class Run:
+class TrainingRun:
     folder: Path
     seed: int = 0
     report: Callable[[float], object] = lambda share: None

@@ -14,7 +14,7 @@ Indices = NDArray[np.intp]
 
 
 @dataclass(frozen=True)
-class Labels:
+class ClassLabels:
     """The class and the patient of each slide."""
 
     classes: list[str]

@@ -19,9 +19,9 @@ from parfocal_models.encoders.networks import Network
 from parfocal_models.errors import ModelError
 from parfocal_models.training.augmentations import recoloured, turned
 from parfocal_models.training.loop import Schedule, optimise
-from parfocal_models.training.runs import Run
+from parfocal_models.training.runs import TrainingRun
 from parfocal_models.training.settings import EncoderSettings
-from parfocal_models.training.splits import Indices, Labels, median_frequency_weights
+from parfocal_models.training.splits import ClassLabels, Indices, median_frequency_weights
 from parfocal_models.training.tiles import TileBatch, TileSource
 
 _PROBE_TILES = 20_000
@@ -37,7 +37,12 @@ class Tuned:
 
 
 def train_encoder(
-    network: Network, source: TileSource, labels: Labels, magnification: int, settings: EncoderSettings, run: Run
+    network: Network,
+    source: TileSource,
+    labels: ClassLabels,
+    magnification: int,
+    settings: EncoderSettings,
+    run: TrainingRun,
 ) -> Tuned:
     """Trains `network` in place, on four patients in five."""
     torch.manual_seed(run.seed)
@@ -47,7 +52,7 @@ def train_encoder(
         raise ModelError(f"Too few labelled slides have {magnification}x to train and test on. Leave it out.")
     network.to(device)
 
-    def embedded(slides: Indices, most_per_slide: int, stage: Run) -> Iterator[tuple[Tensor, Indices]]:
+    def embedded(slides: Indices, most_per_slide: int, stage: TrainingRun) -> Iterator[tuple[Tensor, Indices]]:
         planned = source.epoch(slides, most_per_slide, batch_size, [run.seed])
         for done, (pixels, owners) in enumerate(source.batches(planned)):
             with torch.no_grad():
@@ -55,7 +60,7 @@ def train_encoder(
             yield features, owners
             stage.report(done / len(planned))
 
-    def probe(stage: Run) -> dict[str, NDArray[np.float64]]:
+    def probe(stage: TrainingRun) -> dict[str, NDArray[np.float64]]:
         """The same yardstick before and after: a logistic regression on the features, scored on held-out tiles."""
         most = min(settings.tiles_per_slide, max(1, _PROBE_TILES // len(labels.targets)))
         batches = list(embedded(np.concatenate([training, test]), most, stage))

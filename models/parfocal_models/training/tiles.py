@@ -11,7 +11,7 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from parfocal_models.training.runs import Arrays, Run
+from parfocal_models.training.runs import Arrays, TrainingRun
 from parfocal_models.training.splits import Indices
 
 Pixels = NDArray[np.uint8]
@@ -70,10 +70,10 @@ class TileSource:
     def batches(self, planned: Iterable[Indices]) -> Iterator[TileBatch]:
         return (batch for batch in self._read_ahead(planned) if len(batch[0]))
 
-    def most_cellular(self, slides: Indices, share: float, most_per_slide: int, run: Run) -> Self:
+    def most_cellular(self, slides: Indices, share: float, most_per_slide: int, run: TrainingRun) -> Self:
         """Keeps that share of these slides' tiles, the richest in nuclei, as KimiaNet's training did."""
 
-        def select(stage: Run) -> Arrays:
+        def select(stage: TrainingRun) -> Arrays:
             selected = {}
             for done, slide in enumerate(slides):
                 random = np.random.default_rng([stage.seed, slide])

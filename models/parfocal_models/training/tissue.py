@@ -16,9 +16,9 @@ from parfocal_models.encoders.networks import Network
 from parfocal_models.errors import ModelError
 from parfocal_models.training.augmentations import recoloured, turned
 from parfocal_models.training.loop import Schedule, optimise
-from parfocal_models.training.runs import Run
+from parfocal_models.training.runs import TrainingRun
 from parfocal_models.training.settings import TissueSettings
-from parfocal_models.training.splits import Labels
+from parfocal_models.training.splits import ClassLabels
 from parfocal_models.unet import TissueNet
 
 _SUFFIXES = (".png", ".jpg", ".jpeg", ".tif", ".tiff")
@@ -26,12 +26,12 @@ _MASK_ENDING = "_mask"
 
 
 @dataclass(frozen=True)
-class Example:
+class MaskedOverview:
     overview: NDArray[np.uint8]
     mask: NDArray[np.bool_]
 
 
-def read_examples(folder: Path) -> list[Example]:
+def read_examples(folder: Path) -> list[MaskedOverview]:
     if not folder.is_dir():
         raise ModelError(f"{folder} is not a folder on the worker's machine. Name the folder of overviews and masks.")
     visible = (path for path in sorted(folder.iterdir()) if not path.name.startswith("."))
@@ -45,20 +45,22 @@ def read_examples(folder: Path) -> list[Example]:
         overview, mask = _on_background(path, "white"), _on_background(images[name + _MASK_ENDING], "black").max(2)
         if mask.shape != overview.shape[:2]:
             raise ModelError(f"{path.name} and its mask differ in size. Export both at the same scale.")
-        examples.append(Example(overview, mask > mask.max() / 2))  # Tools save tissue as 1 or as 255.
+        examples.append(MaskedOverview(overview, mask > mask.max() / 2))  # Tools save tissue as 1 or as 255.
     if len(examples) < 2:
         raise ModelError(f"{folder} needs two or more overviews, each with a NAME{_MASK_ENDING}.png.")
     return examples
 
 
 def train_tissue(
-    examples: Sequence[Example], base: Network, settings: TissueSettings, run: Run
+    examples: Sequence[MaskedOverview], base: Network, settings: TissueSettings, run: TrainingRun
 ) -> tuple[TissueNet, dict[str, float]]:
     """Trains on four images in five, and gives the Dice score of the rest before and after."""
     torch.manual_seed(run.seed)
     device, network = best_device(), _untrained(base, settings.mpp).eval()
     network.to(device)
-    training, test = Labels.of([""] * len(examples), [f"{index:09}" for index in range(len(examples))]).split(run.seed)
+    training, test = ClassLabels.of([""] * len(examples), [f"{index:09}" for index in range(len(examples))]).split(
+        run.seed
+    )
 
     def dice() -> float:
         pairs = [(network.segment(examples[index].overview, settings.mpp), examples[index].mask) for index in test]
@@ -95,7 +97,7 @@ def _untrained(base: Network, mpp: float) -> TissueNet:
     return network
 
 
-def _crop(example: Example, side_px: int, random: np.random.Generator) -> NDArray[np.uint8]:
+def _crop(example: MaskedOverview, side_px: int, random: np.random.Generator) -> NDArray[np.uint8]:
     """A random square, zoomed a little, with the mask as its fourth channel."""
     taken_px = round(side_px * random.uniform(0.75, 1.33))
     top, left = (random.integers(max(1, side - taken_px + 1)) for side in example.mask.shape)

@@ -12,7 +12,7 @@ from parfocal.deletion.leftovers import remove_leftovers
 from parfocal.deletion.rows import Erasure
 from parfocal.errors import SlideError
 from parfocal.ingest import fingerprints
-from parfocal.ingest.indexing_result import Processed, record_result, refuse_deleted_content, tombstone_of
+from parfocal.ingest.indexing_result import ProcessedSlide, record_result, refuse_deleted_content, tombstone_of
 from parfocal.jobs import kinds
 from parfocal.jobs.leases import Lease
 from parfocal.metadata.sheets.matching import pass_rows_on
@@ -42,7 +42,7 @@ def index_slide(archive: Archive, lease: Lease) -> None:
         come_back_later(lease)  # The archive has changed its recipe meanwhile.
 
 
-def embed(archive: Archive, source: Source, recipe: Recipe) -> Processed:
+def embed(archive: Archive, source: Source, recipe: Recipe) -> ProcessedSlide:
     load_encoders(recipe)  # Estimates are made from the total, which should not hold a worker's start.
     slide, started = source.slide, time.perf_counter()
     processed = process_slide(
@@ -62,7 +62,7 @@ def embed_file(archive: Archive, lease: Lease) -> None:
         lease.succeed(session, attachment=pack({"features": features_of(processed.bags)}))
 
 
-def _commit(archive: Archive, lease: Lease, fingerprint: str, recipe: Recipe, processed: Processed | None) -> bool:
+def _commit(archive: Archive, lease: Lease, fingerprint: str, recipe: Recipe, processed: ProcessedSlide | None) -> bool:
     """Says whether the job is over. Content that is deleted, already indexed or a copy needs nothing `processed`."""
     with lease.write() as session:
         slide = session.get_one(Slide, lease.slide_key)

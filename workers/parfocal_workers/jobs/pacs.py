@@ -10,7 +10,7 @@ from parfocal.hospital.pacs.connections import get_pacs
 from parfocal.hospital.pacs.dicomweb import UNREACHABLE, DicomWeb
 from parfocal.jobs import kinds
 from parfocal.jobs.leases import Lease, release
-from parfocal_workers.jobs.pacs_transfer import Deleted, Transfer
+from parfocal_workers.jobs.pacs_transfer import SeriesDeleted, Transfer
 
 PATIENCE = timedelta(days=7)
 """How long a job waits for its PACS to come back."""
@@ -42,7 +42,7 @@ def _fetch_all(archive: Archive, lease: Lease, pacs: Pacs, client: DicomWeb) -> 
         try:
             if slide_id := Transfer(archive, lease, pacs, client, series).run():
                 slide_ids.append(slide_id)
-        except Deleted:
+        except SeriesDeleted:
             deleted += 1
         except ParfocalError as error:
             if error.code == UNREACHABLE:

@@ -37,7 +37,7 @@ _HEADER_FIELDS = ("SOPInstanceUID", "PatientID", "IssuerOfPatientID", "Accession
 _NO_BARCODE = ("unknown", "unkown")  # DICOM requires a value, so converters write these.
 
 
-class Deleted(Exception):
+class SeriesDeleted(Exception):
     """The series' slide or patient was deleted from the archive."""
 
 
@@ -80,7 +80,7 @@ class Transfer:
         with lock:
             try:
                 yield staging
-            except (ParfocalError, Deleted, LeaseLost) as error:
+            except (ParfocalError, SeriesDeleted, LeaseLost) as error:
                 if not isinstance(error, Unavailable):
                     shutil.rmtree(staging)
                 raise
@@ -161,7 +161,7 @@ class Transfer:
             return
         with self.lease.write() as session:
             if (slide := self._slide(session)) is None:
-                raise Deleted
+                raise SeriesDeleted
             slide.relative_path = file.path.relative_to(folder.parent).as_posix()
             slide.size_bytes, slide.mtime_ns = file.size_bytes, file.mtime_ns
             drop_features(session, slide)
@@ -181,7 +181,7 @@ class Transfer:
         if payload["asked"] and payload["series_uid"]:
             admit(session, tombstone_keys_of(self.series))
         elif deleted_among(session, tombstone_keys_of(self.series)):
-            raise Deleted
+            raise SeriesDeleted
 
     def _slide(self, session: Session) -> Slide | None:
         return session.scalar(select(Slide).join(FetchedSeries).where(FetchedSeries.digest == self.series.digest))

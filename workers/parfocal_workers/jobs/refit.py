@@ -94,7 +94,7 @@ def _fit(archive: Archive, recipe_key: str, magnifications: list[int], thorough:
     generation = Generation(recipe_key, hashers, fit_scales(medians))
     if not thorough:
         kept = before.advice.model_copy(update={"far": {}})  # The scales that those were measured in have changed.
-        return replace(generation, metric=before.metric, teachers=before.teachers, advice=kept)
+        return replace(generation, metric=before.metric, fitted_to=before.fitted_to, advice=kept)
 
     members = members_of(archive, recipe_key)
     study = study_of(archive, generation, members, summarizers, between(report, 0.15, 0.35))
@@ -102,7 +102,7 @@ def _fit(archive: Archive, recipe_key: str, magnifications: list[int], thorough:
     if (fitted := study.fit(np.ones(len(study.members), bool))) is None:
         return generation
     fit, rows = fitted
-    return replace(generation, metric=fit.metric, teachers=frozenset(study.members[row].key for row in rows))
+    return replace(generation, metric=fit.metric, fitted_to=frozenset(study.members[row].key for row in rows))
 
 
 def _describe_all(archive: Archive, lease: Lease, generation_id: int, recipe_key: str) -> None:

@@ -25,10 +25,10 @@ from parfocal.errors import Unavailable
 from parfocal.jobs import kinds
 from parfocal.jobs.leases import Lease
 from parfocal.queries.regions.marks import is_current
-from parfocal.slides import reader
 from parfocal.slides.plan import Plan, patch_sizes
 from parfocal.slides.pool import SlidePool
 from parfocal.slides.pyramid import CorruptTile
+from parfocal.slides.reader import SlideReader, open_slide
 from parfocal.slides.regions import plan_region
 from parfocal.viewing.readers import SlideSource
 from parfocal_models.encoders import load_encoders
@@ -93,7 +93,7 @@ def index_region(archive: Archive, lease: Lease) -> None:
         earlier = session.scalars(outdated.where(MarkedBag.fingerprint == slide.fingerprint)).all()
     with (
         watchdog(archive.settings.stall_seconds) as still_alive,
-        reader.open_slide(**source._asdict()) as opened,
+        open_slide(**source._asdict()) as opened,
     ):
         plan = _resized(opened, {bag.magnification: positions_from(bag.positions) for bag in earlier}, recipe)
         if region := lease.payload_of(kinds.INDEX_REGION).get("region"):
@@ -107,12 +107,12 @@ def index_region(archive: Archive, lease: Lease) -> None:
         lease.succeed(session, {"patches": _store(session, now, recipe.key, bags)})
 
 
-def _planned(slide: reader.Slide, region: Json, magnifications: Iterable[int], recipe: Recipe, **options: int) -> Plan:
+def _planned(slide: SlideReader, region: Json, magnifications: Iterable[int], recipe: Recipe, **options: int) -> Plan:
     box = region["x"], region["y"], region["width"], region["height"]
     return plan_region(slide, *box, magnifications, recipe.sampling.patch_px, **options)
 
 
-def _resized(slide: reader.Slide, plan: Plan, recipe: Recipe) -> Plan:
+def _resized(slide: SlideReader, plan: Plan, recipe: Recipe) -> Plan:
     """Patches with the same centres, at the size that this recipe and scale give them."""
     resized = {}
     for each, size in patch_sizes(slide, list(recipe.encoders), recipe.sampling.patch_px).items():

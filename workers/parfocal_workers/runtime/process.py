@@ -9,7 +9,7 @@ from threading import Thread
 from typing import cast
 
 from parfocal.db.tables.jobs import Lane
-from parfocal.gc_tuning import collect_seldom
+from parfocal.gc_tuning import reduce_gc_overhead
 from parfocal.jobs.faults import explain
 from parfocal.logs import configure_logging, log_uncaught_errors
 
@@ -34,7 +34,7 @@ def begin_process(on_orphaned: Callable[[], object]) -> list[Lane]:
         on_orphaned()
 
     Thread(target=watch_parent, daemon=True).start()
-    collect_seldom()
+    reduce_gc_overhead()
     configure_logging(int(sys.argv[1]))
     log_uncaught_errors()
     return cast(list[Lane], sys.argv[2:])

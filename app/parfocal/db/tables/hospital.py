@@ -82,7 +82,7 @@ class FetchedSeries(Base):
     slide_key: Mapped[int] = mapped_column(ForeignKey("slides.key", ondelete="CASCADE"), index=True)
 
 
-class Upload(Base):
+class UploadRow(Base):
     """A resumable upload. Its offset is the size of its file, so the two cannot disagree."""
 
     __tablename__ = "uploads"

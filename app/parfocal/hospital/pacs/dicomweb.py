@@ -28,7 +28,7 @@ _PATIENT, _ISSUER, _STUDY, _SERIES, _INSTANCE_COUNT = "00100020", "00100021", "0
 # Without the wildcard a PACS may decompress a level to many times its size.
 _AS_STORED = 'multipart/related; type="application/dicom"; transfer-syntax=*'
 
-Match = dict[str, str]
+Attributes = dict[str, str]
 """The first value of each attribute, by tag."""
 
 
@@ -139,7 +139,7 @@ class DicomWeb(AbstractContextManager["DicomWeb"]):
                 and match.get(_MODALITY, "SM") == "SM"
             ]
 
-    def _pages(self, path: str, query: dict[str, str], uid_tag: str) -> Iterator[list[Match]]:
+    def _pages(self, path: str, query: dict[str, str], uid_tag: str) -> Iterator[list[Attributes]]:
         """A short page is not the last, as a PACS may cap pages silently. One with nothing new is."""
         seen: set[str] = set()
         offset = 0
@@ -150,7 +150,7 @@ class DicomWeb(AbstractContextManager["DicomWeb"]):
             offset += len(page)
             yield [match for uid, match in new.items() if _is_uid(uid)]
 
-    def _page(self, path: str, query: dict[str, str]) -> list[Match]:
+    def _page(self, path: str, query: dict[str, str]) -> list[Attributes]:
         with self._get(path, query, "application/dicom+json") as response:
             # Some answer 404 for a study that they do not have. At the root it means a wrong address.
             if response.status_code == 204 or (response.status_code == 404 and "/" in path):
@@ -222,7 +222,7 @@ class DicomWeb(AbstractContextManager["DicomWeb"]):
         )
 
 
-def _first_values(match: dict[str, Any]) -> Match:
+def _first_values(match: dict[str, Any]) -> Attributes:
     firsts = {tag.upper(): (attribute.get("Value") or [None])[0] for tag, attribute in match.items()}
     return {tag: text for tag, value in firsts.items() if isinstance(value, str | int) and (text := tidy(str(value)))}
 

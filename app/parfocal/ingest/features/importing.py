@@ -22,7 +22,7 @@ from parfocal.index.refits import postpone_refit
 from parfocal.index.searchable import make_searchable
 from parfocal.ingest.features.files import FEATURE_SUFFIXES, read_feature_file
 from parfocal.ingest.features.scale_check import length_checked
-from parfocal.ingest.fingerprints import record_contents
+from parfocal.ingest.fingerprints import record_fingerprints
 from parfocal.metadata.sheets.matching import give_rows_to
 from parfocal.metadata.statements import await_content
 from parfocal.slides.discovery import Skipped, is_system_file, walk
@@ -172,7 +172,7 @@ def _store_changed(session: Session, recipe: Recipe, changed: dict[Slide, Bags])
     grown = [slide for slide, bags in changed.items() if len(bags) > 1]
     carry_training_over(session, {slide.fingerprint or "": contents[slide] for slide in grown})
     await_content(session, grown)
-    record_contents(session, contents)
+    record_fingerprints(session, contents)
     make_searchable(session, recipe.key, list(changed.items()))
     for slide in changed:
         mark_ready(session, slide)

@@ -38,7 +38,7 @@ class Counts(BaseModel):
 
 
 @dataclass
-class Survey:
+class SortedFiles:
     """What a batch of files turned out to be, found without holding up any writer."""
 
     known_keys: list[int] = field(default_factory=list)
@@ -63,21 +63,21 @@ class Registrar:
         self.moves = Moves(archive, on_progress)
         self.counts = Counts()
 
-    def survey(self, session: Session, files: Sequence[SlideFile]) -> Survey:
+    def sort_out(self, session: Session, files: Sequence[SlideFile]) -> SortedFiles:
         if (root := root_holding(session, self._folder)) is None:
-            return Survey(new=list(files))
-        survey = Survey()
+            return SortedFiles(new=list(files))
+        sorted_files = SortedFiles()
         for file, row in zip(files, _rows(session, root, files), strict=True):
             if row is None:
-                survey.new.append(file)
+                sorted_files.new.append(file)
                 continue
-            survey.known_keys.append(row.key)
+            sorted_files.known_keys.append(row.key)
             rescaled = self._fallback_mpp not in (None, row.fallback_mpp) and row.status == "queued"
             if rescaled or row.error_code in self._retried or _differs(row, file):
-                survey.due.append(file)
+                sorted_files.due.append(file)
             else:
                 self.counts.unchanged += 1
-        return survey
+        return sorted_files
 
     def register(self, session: Session, files: Sequence[SlideFile], moved: dict[Path, Recorded]) -> list[Slide]:
         """Call in a write transaction, with what `moves.find` gave beforehand. The slides are in the files' order."""

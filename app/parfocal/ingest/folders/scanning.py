@@ -84,18 +84,18 @@ def _take(
     result: Scan,
 ) -> None:
     with archive.read() as session:
-        survey = registrar.survey(session, files)
-        gone = deleted_among(session, (key for file in survey.new for key in _tombstone_keys(file)))
-    result.slide_keys += survey.known_keys
+        sorted_files = registrar.sort_out(session, files)
+        gone = deleted_among(session, (key for file in sorted_files.new for key in _tombstone_keys(file)))
+    result.slide_keys += sorted_files.known_keys
 
-    deleted = {file.path for file in survey.new if gone and not gone.isdisjoint(_tombstone_keys(file))}
+    deleted = {file.path for file in sorted_files.new if gone and not gone.isdisjoint(_tombstone_keys(file))}
 
     def wanted(file: SlideFile) -> bool:
         if reason := "it was deleted from the archive" if file.path in deleted else hold_back(file):
             result.skipped.append(Skipped(file.path, reason))
         return not reason
 
-    new, due = list(filter(wanted, survey.new)), list(filter(wanted, survey.due))
+    new, due = list(filter(wanted, sorted_files.new)), list(filter(wanted, sorted_files.due))
     if new or due:
         moved = registrar.moves.find(new)
         with archive.write() as session:

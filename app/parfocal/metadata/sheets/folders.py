@@ -9,7 +9,7 @@ from parfocal.archive.roots import resolved
 from parfocal.errors import ParfocalError
 from parfocal.file_names import storable
 from parfocal.metadata.sheets.loading import load_sheet
-from parfocal.metadata.sheets.names import Scope
+from parfocal.metadata.sheets.names import FolderScope
 from parfocal.metadata.sheets.reading import Options, Sheet, read_sheet
 from parfocal.metadata.sheets.report import SheetReport
 from parfocal.settings import Settings
@@ -21,7 +21,7 @@ FOLDER_SHEET = "metadata.csv"
 class FolderSheet:
     path: Path
     sheet: Sheet
-    scope: Scope
+    scope: FolderScope
     unasked: bool
 
     def load(self, archive: Archive, *, before_scan: bool = False) -> SheetReport:
@@ -39,12 +39,12 @@ def read_sheets(
     """Each folder's own sheet, which names slides there only, then the named one, which the options are for."""
     paths, named = [resolved(path) for path in paths], named and resolved(named)
     scopes = {
-        path / FOLDER_SHEET: Scope(frozenset({storable(path)}), confined=True)
+        path / FOLDER_SHEET: FolderScope(frozenset({storable(path)}), confined=True)
         for path in paths
         if (path / FOLDER_SHEET).is_file()
     }
     if named is not None and named not in scopes:
-        scopes[named] = Scope(frozenset(map(storable, paths)))
+        scopes[named] = FolderScope(frozenset(map(storable, paths)))
     sheets = []
     for path, scope in scopes.items():
         try:

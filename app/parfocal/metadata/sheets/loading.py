@@ -22,12 +22,12 @@ from parfocal.metadata.fields import IDENTIFIERS, KEPT, LABELS, same
 from parfocal.metadata.patients import issuers_may_match, keys_to_find
 from parfocal.metadata.refreshing import Refreshed, refresh_metadata
 from parfocal.metadata.sheets.matching import described_elsewhere, near_miss, places_of
-from parfocal.metadata.sheets.names import ANCHOR, Match, Place, Scope, match
-from parfocal.metadata.sheets.new_values import news_in
-from parfocal.metadata.sheets.reading import Entry, Sheet, listed
+from parfocal.metadata.sheets.names import ANCHOR, FolderScope, Match, Place, match
+from parfocal.metadata.sheets.new_values import new_values_in
+from parfocal.metadata.sheets.reading import Sheet, SheetEntry, listed
 from parfocal.metadata.sheets.report import ExampleChange, SheetReport
 
-WHOLE_ARCHIVE = Scope()
+WHOLE_ARCHIVE = FolderScope()
 _MOST_SHOWN = 20
 _LOOKED_UP = {"slides": "stem, fingerprint, accession, patient, patient_group", "statements": "slide_key, key, content"}
 
@@ -35,7 +35,7 @@ _LOOKED_UP = {"slides": "stem, fingerprint, accession, patient, patient_group", 
 def load_sheet(
     archive: Archive,
     sheet: Sheet,
-    scope: Scope = WHOLE_ARCHIVE,
+    scope: FolderScope = WHOLE_ARCHIVE,
     *,
     dry_run: bool = False,
     overwrite: bool = False,
@@ -58,7 +58,7 @@ def load_sheet(
 class _Loading:
     session: Session
     sheet: Sheet
-    scope: Scope
+    scope: FolderScope
     overwrite: bool
     before_scan: bool
     unasked: bool
@@ -81,11 +81,11 @@ class _Loading:
         )
         self._changed: set[int] = set()
         self._changes: Counter[str] = Counter()
-        self._waiting: list[Entry] = []
+        self._waiting: list[SheetEntry] = []
 
     def run(self) -> SheetReport:
-        by_stem: dict[str, list[Entry]] = defaultdict(list)
-        shared: dict[str, list[Entry]] = {"accession": [], "patient": []}
+        by_stem: dict[str, list[SheetEntry]] = defaultdict(list)
+        shared: dict[str, list[SheetEntry]] = {"accession": [], "patient": []}
         for entry in self.sheet.entries:
             if entry.key_field == "slide":
                 by_stem[entry.key.rpartition("/")[2]].append(entry)
@@ -108,7 +108,7 @@ class _Loading:
             getattr(self._report, numbers).sort()
         return self._report
 
-    def _store_slide_entries(self, pairs: list[tuple[Entry, Match]]) -> None:
+    def _store_slide_entries(self, pairs: list[tuple[SheetEntry, Match]]) -> None:
         slide_keys = [found.places[0].slide_key for _, found in pairs if len(found.places) == 1]
         history = grouped(read_claims(self.session, Statement.slide_key, slide_keys), "slide_key")
         unbound = self._unbound("slide", [entry for entry, _ in pairs])
@@ -127,7 +127,9 @@ class _Loading:
             elif not (place and self.before_scan):
                 earlier = [claim for claim in unbound[entry.key, entry.detail] if claim.scope_id == self._scope_id]
                 binding = _binding(place, outside=found.outside)
-                if stated := self._news(entry, sorted(said + earlier, key=lambda claim: claim.id), binding["content"]):
+                if stated := self._new_values(
+                    entry, sorted(said + earlier, key=lambda claim: claim.id), binding["content"]
+                ):
                     rows.append(self._row(entry, stated) | binding)
                 if place is None:
                     self._report.unmatched += entry.numbers
@@ -142,7 +144,7 @@ class _Loading:
         update_each(self.session, Statement, rebound)
         self._refresh(entry_of)
 
-    def _store_shared_entries(self, key_field: str, entries: list[Entry]) -> None:
+    def _store_shared_entries(self, key_field: str, entries: list[SheetEntry]) -> None:
         keys, column = [entry.key for entry in entries], getattr(Slide, key_field)
         history, slides = self._unbound(key_field, entries), defaultdict(list)
         named = select(column, Slide.key, Slide.issuer).where(column.in_(keys))
@@ -155,7 +157,7 @@ class _Loading:
                 self._report_ambiguous(entry, [f"a patient of {issuer}" for issuer in sorted(issuers[entry.key])])
                 continue
             said = history[entry.key, entry.detail]
-            if stated := self._news(entry, said, None):
+            if stated := self._new_values(entry, said, None):
                 rows.append(self._row(entry, stated) | _binding(None))
             if any(issuers_may_match(entry.detail, issuer) for _, issuer in slides[entry.key]):
                 self._report.matched += len(entry.numbers)
@@ -166,11 +168,11 @@ class _Loading:
         self._insert(rows)
         self._refresh({slide_key: None for row in rows for slide_key, _ in slides[row["key"]]})
 
-    def _deletion_of(self, entry: Entry) -> Tombstone | None:
+    def _deletion_of(self, entry: SheetEntry) -> Tombstone | None:
         """That of the row's patient."""
         return next(filter(None, map(self._tombstones.get, _whose(entry))), None) if self._tombstones else None
 
-    def _is_deleted(self, entry: Entry, found: Match, said: Sequence[Claim]) -> bool:
+    def _is_deleted(self, entry: SheetEntry, found: Match, said: Sequence[Claim]) -> bool:
         was_slide = _by_name(entry) in self._tombstones
         if deletion := self._deletion_of(entry):
             if not (found.places or was_slide):  # Or its slide would come in, as nobody's.
@@ -181,19 +183,19 @@ class _Loading:
         certain = found.places and ("/" in entry.key or (self.scope.paths and not found.outside))
         return was_slide and not (certain or found.ambiguous or any(claim.key == entry.key for claim in said))
 
-    def _unbound(self, key_field: str, entries: Sequence[Entry]) -> dict[tuple[str, str], list[Claim]]:
+    def _unbound(self, key_field: str, entries: Sequence[SheetEntry]) -> dict[tuple[str, str], list[Claim]]:
         claims = defaultdict(list)
         for claim in read_claims(self.session, Statement.key, {entry.key for entry in entries}):
             if claim.key_field == key_field and claim.slide_key is None:
                 claims[claim.key, claim.detail].append(claim)
         return claims
 
-    def _news(self, entry: Entry, history: Sequence[Claim], content: str | None) -> Json:
+    def _new_values(self, entry: SheetEntry, history: Sequence[Claim], content: str | None) -> Json:
         if self.overwrite:
             return entry.stated
-        return news_in(entry.stated, history, content, self._scope_id if self.unasked else None)
+        return new_values_in(entry.stated, history, content, self._scope_id if self.unasked else None)
 
-    def _row(self, entry: Entry, stated: Json) -> Json:
+    def _row(self, entry: SheetEntry, stated: Json) -> Json:
         named = {"key_field": entry.key_field, "key": entry.key, "detail": entry.detail}
         return {**self._common, **named, "stated": stated, "patient": entry.patient, "accession": entry.accession}
 
@@ -201,7 +203,7 @@ class _Loading:
         if rows:
             self.session.connection().execute(insert(Statement), rows)
 
-    def _refresh(self, entry_of: Mapping[int, Entry | None]) -> None:
+    def _refresh(self, entry_of: Mapping[int, SheetEntry | None]) -> None:
         """By slide key, with the slide's own entry if it has one."""
         for refreshed in refresh_metadata(self.session, entry_of):
             slide, (old, new) = refreshed.before, _values(refreshed)
@@ -214,7 +216,7 @@ class _Loading:
             if (entry := entry_of.get(slide.key)) and not slide.file_changed:
                 self._report_if_outdated(entry, new)
 
-    def _report_if_outdated(self, entry: Entry, values: Json) -> None:
+    def _report_if_outdated(self, entry: SheetEntry, values: Json) -> None:
         if not all(same(field, values.get(field), value) for field, value in entry.stated.items()):
             self._report.outdated += entry.numbers
 
@@ -226,7 +228,7 @@ class _Loading:
                     f"{place.path}. If that is meant, write its name or the end of its path."
                 )
 
-    def _report_ambiguous(self, entry: Entry, meanings: Sequence[str]) -> None:
+    def _report_ambiguous(self, entry: SheetEntry, meanings: Sequence[str]) -> None:
         if len(self._report.ambiguous) < _MOST_SHOWN:
             remedy = "Add its folder or extension" if entry.key_field == "slide" else "Add an issuer column"
             cause = (
@@ -238,7 +240,7 @@ class _Loading:
         self._report.ambiguous += entry.numbers
 
 
-def _scope_id(session: Session, scope: Scope) -> int:
+def _scope_id(session: Session, scope: FolderScope) -> int:
     paths = sorted(scope.paths)
     for stored in session.scalars(select(SheetScope).where(SheetScope.confined == scope.confined)):
         if stored.paths == paths:
@@ -264,10 +266,10 @@ def _values(refreshed: Refreshed) -> list[dict[str, Any]]:
     ]
 
 
-def _whose(entry: Entry) -> list[TombstoneKey]:
+def _whose(entry: SheetEntry) -> list[TombstoneKey]:
     issuer = entry.detail if entry.key_field == "patient" else entry.stated.get("issuer")
     return keys_to_find({"patient": entry.patient, "issuer": issuer, "accession": entry.accession})
 
 
-def _by_name(entry: Entry) -> TombstoneKey:
+def _by_name(entry: SheetEntry) -> TombstoneKey:
     return tombstones.by_name(entry.detail.removeprefix(ANCHOR))

@@ -10,7 +10,7 @@ from parfocal.db.batches import batched, rows_where_in
 from parfocal.db.tables.slides import Root, Slide
 from parfocal.db.tables.statements import SheetScope, Statement
 from parfocal.metadata.refreshing import refresh_metadata
-from parfocal.metadata.sheets.names import Match, Place, Scope, keys_of, match
+from parfocal.metadata.sheets.names import FolderScope, Match, Place, keys_of, match
 from parfocal.metadata.statements import content_of_file
 
 _MOST_DIGITS = 16
@@ -68,7 +68,7 @@ def places_of(session: Session, which: ColumnElement[bool]) -> list[Place]:
     return [Place(*row[:-2], content_of_file(row)) for row in rows]
 
 
-def near_miss(session: Session, key: str, scope: Scope) -> Place | None:
+def near_miss(session: Session, key: str, scope: FolderScope) -> Place | None:
     """A slide without a row that an unmatched one may have meant, but for its folders, extension or leading zeros."""
     stem = key.rpartition("/")[2]
     stems = {stem, f"{stem} "}
@@ -118,7 +118,7 @@ def _bind(session: Session, arrivals: list[Place]) -> set[int]:
 
 def _bind_sheet(session: Session, sheet: list[Statement], arrivals: list[Place]) -> None:
     stored = session.get_one(SheetScope, sheet[0].scope_id)
-    scope = Scope(frozenset(stored.paths), stored.confined)
+    scope = FolderScope(frozenset(stored.paths), stored.confined)
     if all(row.settled for row in sheet) or (scope.confined and not any(map(scope.holds, arrivals))):
         return
     # A row that any earlier slide fits has that slide, so no other needs looking at.

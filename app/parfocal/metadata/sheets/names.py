@@ -61,7 +61,7 @@ class Place:
 
 
 @dataclass(frozen=True)
-class Scope:
+class FolderScope:
     """The folders or files that a sheet came with. None at all stands for the whole archive."""
 
     paths: frozenset[str] = frozenset()
@@ -83,7 +83,7 @@ class Match(NamedTuple):
         return len(self.places) > 1 or self.contested
 
 
-def match(rows: Sequence[tuple[str, str]], places: Collection[Place], scope: Scope) -> list[Match]:
+def match(rows: Sequence[tuple[str, str]], places: Collection[Place], scope: FolderScope) -> list[Match]:
     """For each key and written path of one sheet, the slides that it may mean."""
     by_key: dict[str, list[Place]] = defaultdict(list)
     imported: dict[str, list[Place]] = defaultdict(list)
@@ -126,7 +126,7 @@ def _closeness(key: str, path: str, place: Place) -> tuple[int, bool, bool] | No
     return depth, folded(name) != stem, same_case
 
 
-def _narrowed(key: str, path: str, places: list[Place], scope: Scope) -> Match:
+def _narrowed(key: str, path: str, places: list[Place], scope: FolderScope) -> Match:
     inside = [place for place in places if scope.holds(place)]
     outside = not inside and not scope.confined and bool(places)
     places = places if outside else inside
@@ -138,7 +138,7 @@ def _narrowed(key: str, path: str, places: list[Place], scope: Scope) -> Match:
     return Match(places, outside)
 
 
-def _is_relative_path(key: str, place: Place, scope: Scope) -> bool:
+def _is_relative_path(key: str, place: Place, scope: FolderScope) -> bool:
     """From one of the sheet's folders or, if it came with none, from the slide's root."""
     if place.root is None:
         return True

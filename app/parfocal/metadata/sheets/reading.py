@@ -32,7 +32,7 @@ class Options:
 
 
 @dataclass(slots=True, eq=False)
-class Entry:
+class SheetEntry:
     """What one or more rows say about the same slide, accession or patient. Its fields are a `Statement`'s."""
 
     key_field: KeyField
@@ -50,7 +50,7 @@ class Entry:
         return self.key if self.key_field == "accession" else self.stated.get("accession")
 
 
-class Fault(NamedTuple):
+class RowFault(NamedTuple):
     kind: Literal["conflicting", "invalid"]
     numbers: list[int]
     message: str
@@ -61,8 +61,8 @@ class Sheet:
     columns: dict[str, str]
     """Headings by field."""
     ignored: list[str]
-    entries: list[Entry] = field(default_factory=list)
-    faults: list[Fault] = field(default_factory=list)
+    entries: list[SheetEntry] = field(default_factory=list)
+    faults: list[RowFault] = field(default_factory=list)
     """Their rows are among no entry's."""
     keyless: list[int] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
@@ -104,7 +104,7 @@ def listed(numbers: Sequence[int], most: int = 20) -> str:
     return f"{'Row' if len(numbers) == 1 else 'Rows'} {', '.join(map(str, numbers[:most]))}{more}"
 
 
-def _entries(layout: Layout, labels: dict[str, str], max_rows: int, sheet: Sheet) -> Iterator[Entry]:
+def _entries(layout: Layout, labels: dict[str, str], max_rows: int, sheet: Sheet) -> Iterator[SheetEntry]:
     width, columns = len(layout.headings), layout.columns.items()
     # Some programs end every row but the headings with a separator.
     lengths = Counter(len(cells) for _, cells in islice(layout.grid.rows(), layout.number, layout.number + 100))
@@ -124,7 +124,7 @@ def _entries(layout: Layout, labels: dict[str, str], max_rows: int, sheet: Sheet
                 )
             entry = _entry(number, {name: cells[index] for name, index in columns if index < len(cells)}, labels)
         except BadCell as error:
-            sheet.faults.append(Fault("invalid", [number], f"Row {number}: {error}."))
+            sheet.faults.append(RowFault("invalid", [number], f"Row {number}: {error}."))
             continue
         if entry is None:
             sheet.keyless.append(number)
@@ -132,7 +132,7 @@ def _entries(layout: Layout, labels: dict[str, str], max_rows: int, sheet: Sheet
             yield entry
 
 
-def _entry(number: int, cells: dict[str, str], labels: dict[str, str]) -> Entry | None:
+def _entry(number: int, cells: dict[str, str], labels: dict[str, str]) -> SheetEntry | None:
     """None for a row that names no slide, accession or patient."""
     for key_field in KEY_FIELDS:
         if key := str(cell_value(key_field, cells.pop(key_field, "")) or ""):
@@ -146,8 +146,8 @@ def _entry(number: int, cells: dict[str, str], labels: dict[str, str]) -> Entry 
         check_length(name, value)
     if key_field == "slide":
         path = written_path(key)
-        return Entry(key_field, path_key(path), path, stated, [number])
-    return Entry(key_field, key, str(stated.pop("issuer", "")) if key_field == "patient" else "", stated, [number])
+        return SheetEntry(key_field, path_key(path), path, stated, [number])
+    return SheetEntry(key_field, key, str(stated.pop("issuer", "")) if key_field == "patient" else "", stated, [number])
 
 
 def _is_furniture(layout: Layout, cells: list[str]) -> bool:
@@ -159,9 +159,9 @@ def _is_furniture(layout: Layout, cells: list[str]) -> bool:
     return all(index < len(cells) and tidy(cells[index]) == layout.headings[index] for index in layout.columns.values())
 
 
-def _merged(entries: list[Entry], faults: list[Fault]) -> list[Entry]:
+def _merged(entries: list[SheetEntry], faults: list[RowFault]) -> list[SheetEntry]:
     """Rows about the same thing become one entry if they agree, and a fault if not."""
-    groups: dict[tuple[str, str, str], list[Entry]] = defaultdict(list)
+    groups: dict[tuple[str, str, str], list[SheetEntry]] = defaultdict(list)
     for entry in entries:
         groups[entry.key_field, entry.key, entry.detail].append(entry)
     for key, bare, full in _with_and_without_extension(groups):
@@ -182,7 +182,7 @@ def _merged(entries: list[Entry], faults: list[Fault]) -> list[Entry]:
         if disputed:
             about = f"{first.key_field} {first.detail if first.key_field == 'slide' else first.key}"
             message = f"{listed(first.numbers)} conflict: they give {about} another {' and '.join(sorted(disputed))}."
-            faults.append(Fault("conflicting", first.numbers, message))
+            faults.append(RowFault("conflicting", first.numbers, message))
         elif first.stated:
             merged.append(first)
     return merged
@@ -198,7 +198,7 @@ def _with_and_without_extension(targets: Iterable[tuple[str, str, str]]) -> list
     return [(key, bare, full) for key, bare, full in pairs if full.startswith(f"{bare}.")]
 
 
-def _anchor(entries: list[Entry]) -> None:
+def _anchor(entries: list[SheetEntry]) -> None:
     slides = [entry for entry in entries if entry.key_field == "slide"]
     endings = {key for entry in slides if "/" in entry.key for key in keys_of(entry.detail)[:-1]}
     for entry in slides:

@@ -1,4 +1,4 @@
-"""Which slides are studied, whose they are, what each may teach, and how they are dealt into folds."""
+"""Which slides are studied, whose they are, how much each counts in a fit, and how they are dealt into folds."""
 
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterable, Sequence
@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from parfocal.search.evaluation.scores import numbered
-from parfocal_models.metric.discriminants import Codes, Lessons
+from parfocal_models.metric.discriminants import Codes, TrainingLabels
 
 Mask = NDArray[np.bool_]
 
@@ -62,8 +62,8 @@ def dealt(groups: Sequence[Hashable], diagnoses: Sequence[str | None]) -> Codes:
     return np.array([fold_of[group] for group in groups], np.intp)
 
 
-def lessons_of(members: Sequence[Member], allowed: Mask) -> Lessons | None:
-    """What the allowed slides teach, or None if it is too little to learn from."""
+def training_labels_of(members: Sequence[Member], allowed: Mask) -> TrainingLabels | None:
+    """Of the allowed slides, or None if they are too few to learn from."""
     labelled = {row: member for row, member in enumerate(members) if allowed[row] and member.diagnosis}
     # Where someone has said which of a patient's slides show the disease, the others are likely its margins.
     pinpointed = {member.group for member in labelled.values() if not member.inherited}
@@ -81,7 +81,7 @@ def lessons_of(members: Sequence[Member], allowed: Mask) -> Lessons | None:
         if patients[diagnosis] > 1:
             # Twenty slides of one patient are more than one example, but far fewer than twenty.
             weights[rows] = (_INHERITED_WEIGHT if members[rows[0]].inherited else 1) / np.sqrt(len(rows))
-    return Lessons(
+    return TrainingLabels(
         _codes(member.diagnosis if weight else None for member, weight in zip(members, weights, strict=True)),
         _codes(member.institution for member in members),
         weights / weights.max(),

@@ -11,7 +11,7 @@ from parfocal.errors import InvalidInput
 from parfocal.search.choices import Exclusion, Method
 from parfocal.search.columns import Rows
 from parfocal.search.entries import GROUP, VOTE, Descriptor, Entry, Labels
-from parfocal.search.evaluation.cohort import Mask, Member, dealt, lessons_of
+from parfocal.search.evaluation.cohort import Mask, Member, dealt, training_labels_of
 from parfocal.search.evaluation.progress import Report, unreported
 from parfocal.search.index import SHORTLIST_FROM, Index
 from parfocal.search.query import Scope, Vote
@@ -47,11 +47,11 @@ class Study:
         return tuple(sorted({each for descriptor in self.descriptors for each in descriptor.medians}))
 
     def fit(self, allowed: Mask) -> tuple[Fit, Rows] | None:
-        """The metric that these slides teach and the rows that taught it, or None if they teach too little."""
-        lessons = lessons_of(self.members, allowed)
-        if lessons is None or self._learner is None:
+        """The metric fitted to these slides and the rows that it used, or None if they are too few."""
+        labels = training_labels_of(self.members, allowed)
+        if labels is None or self._learner is None:
             return None
-        return self._learner.fit(lessons), np.flatnonzero(lessons.weights)
+        return self._learner.fit(labels), np.flatnonzero(labels.weights)
 
     @cached_property
     def _learner(self) -> Learner | None:
@@ -93,11 +93,11 @@ class Trial:
     @property
     def can_learn(self) -> bool:
         return self.study.summaries is not None and all(
-            lessons_of(self.members, self.teachers(fold)) for fold in np.unique(self.folds)
+            training_labels_of(self.members, self.training_slides(fold)) for fold in np.unique(self.folds)
         )
 
-    def teachers(self, fold: int) -> Mask:
-        """A patient with a slide in the fold teaches nothing, even by slides from another institution."""
+    def training_slides(self, fold: int) -> Mask:
+        """A patient with a slide in the fold is left out whole, with any slides from another institution."""
         held_out = {self.members[row].group for row in np.flatnonzero(self.folds == fold).tolist()}
         return np.logical_and(self.usable, [member.group not in held_out for member in self.members])
 
@@ -162,7 +162,7 @@ class Trial:
     def _fits(self) -> dict[int, Fit]:
         fits = {}
         for fold in np.unique(self.folds).tolist():
-            if (fitted := self.study.fit(self.teachers(fold))) is None:
+            if (fitted := self.study.fit(self.training_slides(fold))) is None:
                 raise InvalidInput("too_few_diagnoses", TOO_FEW_TO_LEARN)
             fits[fold] = fitted[0]
         return fits

@@ -12,7 +12,7 @@ from parfocal_models.vectors import far_out
 _MOST_POINTS = 1500
 
 
-def mapped(study: Study) -> list[Point]:
+def tsne_map(study: Study) -> list[Point]:
     """Empty if the slides are too few, or all alike."""
     rows = [row for row, member in enumerate(study.members) if member.diagnosis]
     rows = rows[:: 1 + len(rows) // _MOST_POINTS]

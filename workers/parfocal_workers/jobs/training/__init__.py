@@ -12,7 +12,7 @@ from parfocal.errors import ParfocalError
 from parfocal.jobs import kinds
 from parfocal.jobs.leases import Lease
 from parfocal_models.errors import ModelError
-from parfocal_models.training.runs import Run
+from parfocal_models.training.runs import TrainingRun
 from parfocal_models.training.settings import TrainingSettings
 
 _TRAINERS = {
@@ -27,7 +27,7 @@ _TRAINERS = {
 
 def train(archive: Archive, lease: Lease) -> None:
     settings: TrainingSettings = TypeAdapter(TrainingSettings).validate_python(lease.payload_of(kinds.TRAIN))
-    run = Run(archive.settings.home / "checkpoints" / lease.job_id, settings.seed, lease.report)
+    run = TrainingRun(archive.settings.home / "checkpoints" / lease.job_id, settings.seed, lease.report)
     try:
         pkgutil.resolve_name(f"{__name__}.{_TRAINERS[settings.kind]}")(archive, lease, settings, run)
     except ModelError as error:

@@ -12,17 +12,17 @@ from parfocal.search.evaluation.results import set_name
 from parfocal.search.evaluation.scores import Scores
 from parfocal.training.cohorts import Cohort
 from parfocal.training.provenance import record_training
-from parfocal.training.reports import Details, Split, Summary
+from parfocal.training.reports import Details, HeldOutScores, Split
 from parfocal_models.classifiers.classifier import calibration_error
-from parfocal_models.classifiers.study import Study, Trial
-from parfocal_models.training.runs import Run
+from parfocal_models.classifiers.cross_validation import CrossValidation, SplitResult
+from parfocal_models.training.runs import TrainingRun
 from parfocal_models.training.settings import ClassifierSettings
-from parfocal_models.training.splits import Labels
+from parfocal_models.training.splits import ClassLabels
 from parfocal_workers.jobs.training.cohorts import SLIDE_GONE, settled_cohort
 from parfocal_workers.jobs.training.scoring import scores_of
 
 
-def train_classifier(archive: Archive, lease: Lease, settings: ClassifierSettings, run: Run) -> None:
+def train_classifier(archive: Archive, lease: Lease, settings: ClassifierSettings, run: TrainingRun) -> None:
     cohort, labels = settled_cohort(archive, settings, run)
     keys = [member.slide_key for member in cohort.members]
     slides = [
@@ -32,7 +32,7 @@ def train_classifier(archive: Archive, lease: Lease, settings: ClassifierSetting
     ]
     if len(slides) < len(keys):
         raise SLIDE_GONE
-    trials = Study(slides, labels, cohort.recipe_key, settings).trials(cohort.magnifications, run)
+    trials = CrossValidation(slides, labels, cohort.recipe_key, settings).trials(cohort.magnifications, run)
     summary, details = _reported(cohort, labels, trials)
     kept = trials[tuple(cohort.magnifications)][0]
     row = ClassifierRow(
@@ -49,12 +49,14 @@ def train_classifier(archive: Archive, lease: Lease, settings: ClassifierSetting
         lease.succeed(session, {"classifier_id": row.id, "macro_f1": summary.macro_f1})
 
 
-def _reported(cohort: Cohort, labels: Labels, trials: Mapping[tuple[int, ...], list[Trial]]) -> tuple[Summary, Details]:
+def _reported(
+    cohort: Cohort, labels: ClassLabels, trials: Mapping[tuple[int, ...], list[SplitResult]]
+) -> tuple[HeldOutScores, Details]:
     chosen = trials[tuple(cohort.magnifications)]
     scores = {set_name(magnifications): _pooled(labels, each) for magnifications, each in trials.items()}
     probabilities = np.concatenate([trial.probabilities for trial in chosen])
     truth = labels.targets[np.concatenate([trial.tested_on for trial in chosen])]
-    summary = Summary(
+    summary = HeldOutScores(
         **scores[set_name(cohort.magnifications)].model_dump(exclude={"slides", "patients", "classes", "confusion"}),
         calibration_error=calibration_error(probabilities.max(1), probabilities.argmax(1) == truth),
         slides=len(labels.targets),
@@ -68,6 +70,6 @@ def _reported(cohort: Cohort, labels: Labels, trials: Mapping[tuple[int, ...], l
     return summary, Details(scores=scores, splits=splits)
 
 
-def _pooled(labels: Labels, trials: Sequence[Trial]) -> Scores:
+def _pooled(labels: ClassLabels, trials: Sequence[SplitResult]) -> Scores:
     predicted = np.concatenate([trial.probabilities.argmax(1) for trial in trials])
     return scores_of(labels, np.concatenate([trial.tested_on for trial in trials]), predicted)

@@ -10,14 +10,14 @@ from parfocal.db.tables.slides import Slide
 from parfocal.errors import Unavailable
 from parfocal.index.feature_lengths import misscaled_slides
 from parfocal.training.cohorts import TRAINABLE, Cohort, select_cohort
-from parfocal_models.training.runs import Run, replace_file
+from parfocal_models.training.runs import TrainingRun, replace_file
 from parfocal_models.training.settings import ArchiveSettings
-from parfocal_models.training.splits import Labels
+from parfocal_models.training.splits import ClassLabels
 
 SLIDE_GONE = Unavailable("slide_deleted", "A slide was deleted during training. Retry the job to train without it.")
 
 
-def settled_cohort(archive: Archive, settings: ArchiveSettings, run: Run) -> tuple[Cohort, Labels]:
+def settled_cohort(archive: Archive, settings: ArchiveSettings, run: TrainingRun) -> tuple[Cohort, ClassLabels]:
     """Slides added since the first attempt are ignored. If one has gone, or the recipe changed, the run starts over."""
     record = run.folder / "cohort.json"
     cohort = Cohort.model_validate_json(record.read_bytes()) if record.exists() else None
@@ -31,7 +31,9 @@ def settled_cohort(archive: Archive, settings: ArchiveSettings, run: Run) -> tup
             cohort = _without_misscaled(archive, select_cohort(session, settings))
             shutil.rmtree(run.folder, ignore_errors=True)
             replace_file(record, cohort.model_dump_json().encode())
-    return cohort, Labels.of([member.label for member in cohort.members], [member.group for member in cohort.members])
+    return cohort, ClassLabels.of(
+        [member.label for member in cohort.members], [member.group for member in cohort.members]
+    )
 
 
 def _without_misscaled(archive: Archive, cohort: Cohort) -> Cohort:

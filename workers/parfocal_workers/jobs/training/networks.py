@@ -13,10 +13,10 @@ from parfocal.training.reports import encoder_report
 from parfocal_models.encoders.networks import load_network
 from parfocal_models.recipes import EncoderSpec, Recipe, default_recipe_name, resolve_encoder, resolve_recipe
 from parfocal_models.training.byol import train_byol
-from parfocal_models.training.runs import Arrays, Run, json_array, json_value
+from parfocal_models.training.runs import Arrays, TrainingRun, json_array, json_value
 from parfocal_models.training.saving import save_encoder, save_recipe, save_settings
 from parfocal_models.training.settings import RESNET_18, ByolSettings, EncoderSettings, TissueSettings
-from parfocal_models.training.splits import Labels
+from parfocal_models.training.splits import ClassLabels
 from parfocal_models.training.supervised import train_encoder
 from parfocal_models.training.tiles import TileSource
 from parfocal_models.training.tissue import read_examples, train_tissue
@@ -25,7 +25,7 @@ from parfocal_workers.jobs.training.reading import tile_sources
 from parfocal_workers.jobs.training.scoring import scores_of
 
 
-def train_encoders(archive: Archive, lease: Lease, settings: EncoderSettings | ByolSettings, run: Run) -> None:
+def train_encoders(archive: Archive, lease: Lease, settings: EncoderSettings | ByolSettings, run: TrainingRun) -> None:
     cohort, labels = settled_cohort(archive, settings, run)
     with archive.read() as session:
         recipe = stored_recipe(session, cohort.recipe_key)
@@ -52,7 +52,7 @@ def train_encoders(archive: Archive, lease: Lease, settings: EncoderSettings | B
         lease.succeed(session, result | {"held_out": measures})
 
 
-def train_tissue_model(archive: Archive, lease: Lease, settings: TissueSettings, run: Run) -> None:
+def train_tissue_model(archive: Archive, lease: Lease, settings: TissueSettings, run: TrainingRun) -> None:
     with archive.read() as session:
         recipe = current_recipe(session)
     if not recipe or not recipe.encoders:
@@ -77,11 +77,11 @@ def _bases(settings: EncoderSettings | ByolSettings, recipe: Recipe, models: Pat
 def _train_one(
     base: EncoderSpec,
     source: TileSource,
-    labels: Labels,
+    labels: ClassLabels,
     magnification: int,
     settings: EncoderSettings | ByolSettings,
     folder: Path,
-    run: Run,
+    run: TrainingRun,
 ) -> Arrays:
     network, full_scores = load_network(base), {}
     if isinstance(settings, ByolSettings):

@@ -7,17 +7,17 @@ from functools import partial
 import numpy as np
 
 from parfocal.archive.handle import Archive
-from parfocal.db.tables.slides import Slide as SlideRow
+from parfocal.db.tables.slides import Slide
 from parfocal.errors import Conflict, SlideError
 from parfocal.slides.patches import read_patch
 from parfocal.slides.plan import plan_patches
 from parfocal.slides.pool import SlidePool
 from parfocal.slides.pyramid import CorruptTile
-from parfocal.slides.reader import Slide
+from parfocal.slides.reader import SlideReader
 from parfocal.slides.tissue import find_tissue
 from parfocal.viewing.readers import SlideSource
 from parfocal_models.recipes import Recipe
-from parfocal_models.training.runs import Arrays, Run
+from parfocal_models.training.runs import Arrays, TrainingRun
 from parfocal_models.training.splits import Indices
 from parfocal_models.training.tiles import OPEN_SLIDES, Pixels, TileSource
 from parfocal_models.unet import load_tissue_model
@@ -28,22 +28,22 @@ _MOST_TILES_PER_SLIDE = 5000
 
 @contextmanager
 def tile_sources(
-    archive: Archive, slide_keys: Sequence[int], recipe: Recipe, magnifications: Sequence[int], run: Run
+    archive: Archive, slide_keys: Sequence[int], recipe: Recipe, magnifications: Sequence[int], run: TrainingRun
 ) -> Iterator[dict[int, TileSource]]:
     """Tiles from all over each slide's tissue, not only the few that are indexed."""
     budget = dict.fromkeys(magnifications, _MOST_TILES_PER_SLIDE)
     sampling = recipe.sampling.model_copy(update={"budget": budget, "share": {}, "layout": "grid"})
     segment = load_tissue_model(recipe.tissue_model).segment if recipe.tissue_model else None
     with archive.read() as session:
-        rows = [session.get(SlideRow, key) for key in slide_keys]
+        rows = [session.get(Slide, key) for key in slide_keys]
         files = [SlideSource.of(session, archive.settings, row) for row in rows if row]
     if len(files) < len(slide_keys):
         raise SLIDE_GONE
 
-    def opened(number: int) -> AbstractContextManager[Slide]:
+    def opened(number: int) -> AbstractContextManager[SlideReader]:
         return pool.open(**files[number]._asdict())
 
-    def plan(number: int, stage: Run) -> Arrays:
+    def plan(number: int, stage: TrainingRun) -> Arrays:
         # A slide that has changed or become unreadable since it was indexed gives no tiles. The rest are trained on.
         with suppress(SlideError, Conflict), opened(number) as slide:
             planned = plan_patches(slide, find_tissue(slide, segment), sampling)

@@ -12,13 +12,13 @@ from parfocal_models.classifiers.bags import SlideTiles
 from parfocal_models.classifiers.classifier import Classifier, calibrated, fit_temperature
 from parfocal_models.classifiers.method import TrainingSet, method_of
 from parfocal_models.errors import ModelError
-from parfocal_models.training.runs import Arrays, Run
+from parfocal_models.training.runs import Arrays, TrainingRun
 from parfocal_models.training.settings import ClassifierSettings
-from parfocal_models.training.splits import Indices, Labels, median_frequency_weights
+from parfocal_models.training.splits import ClassLabels, Indices, median_frequency_weights
 
 
 @dataclass(frozen=True)
-class Trial:
+class SplitResult:
     """One split, at one set of magnifications."""
 
     classifier: Classifier
@@ -31,13 +31,13 @@ class Trial:
 
 
 @dataclass(frozen=True)
-class Study:
+class CrossValidation:
     slides: Sequence[SlideTiles]
-    labels: Labels
+    labels: ClassLabels
     recipe_key: str
     settings: ClassifierSettings
 
-    def trials(self, magnifications: Sequence[int], run: Run) -> dict[tuple[int, ...], list[Trial]]:
+    def trials(self, magnifications: Sequence[int], run: TrainingRun) -> dict[tuple[int, ...], list[SplitResult]]:
         """The chosen set first, then each of its magnifications alone on the same splits."""
         sets = list(dict.fromkeys([tuple(magnifications), *((each,) for each in magnifications)]))
         repeats = self.settings.repeats
@@ -49,29 +49,29 @@ class Study:
             for place, chosen in enumerate(sets)
         }
 
-    def _trial(self, magnifications: list[int], split_seed: int, run: Run) -> Trial:
+    def _trial(self, magnifications: list[int], split_seed: int, run: TrainingRun) -> SplitResult:
         method = method_of(self.settings.kind)
         training, test = (self._having(magnifications, part) for part in self.labels.split(split_seed))
         tuning, validation = self.labels.split(split_seed, among=training)
-        expected, stages = self.labels.targets[validation], len(method.CANDIDATES) + 1
+        expected, stages = self.labels.targets[validation], len(method.candidates) + 1
 
-        def fit_and_apply(candidate: object, known: Indices, unknown: Indices, stage: Run) -> Arrays:
+        def fit_and_apply(candidate: object, known: Indices, unknown: Indices, stage: TrainingRun) -> Arrays:
             arrays = method.fit(self._training_set(known, magnifications, split_seed), candidate, stage)
-            logits = method.Model(arrays, magnifications).logits([self.slides[index] for index in unknown])
+            logits = method.load(arrays, magnifications).logits([self.slides[index] for index in unknown])
             return arrays | {"logits": logits}
 
         validated = [
             run.step(place, stages).once(partial(fit_and_apply, candidate, tuning, validation))["logits"]
-            for place, candidate in enumerate(method.CANDIDATES)
+            for place, candidate in enumerate(method.candidates)
         ]
         best = int(np.argmin([_balanced_log_loss(logits, expected) for logits in validated]))
         temperature = fit_temperature(validated[best], expected)
-        arrays = run.step(stages - 1, stages).once(partial(fit_and_apply, method.CANDIDATES[best], training, test))
+        arrays = run.step(stages - 1, stages).once(partial(fit_and_apply, method.candidates[best], training, test))
         probabilities = calibrated(arrays.pop("logits"), temperature)
         classifier = Classifier(
             self.settings.kind, self.recipe_key, magnifications, self.labels.classes, temperature, arrays
         )
-        return Trial(classifier, asdict(method.CANDIDATES[best]), training, test, probabilities)
+        return SplitResult(classifier, asdict(method.candidates[best]), training, test, probabilities)
 
     def _having(self, magnifications: list[int], among: Indices) -> Indices:
         having = among[[any(each in self.slides[index] for each in magnifications) for index in among]]
