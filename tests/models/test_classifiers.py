@@ -1,7 +1,6 @@
 import numpy as np
 import pytest
 import torch
-import xgboost
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -9,7 +8,6 @@ from parfocal.archive.bags import Bag
 from parfocal_models.classifiers import barcode, mil
 from parfocal_models.classifiers.bags import containing_tiles
 from parfocal_models.classifiers.classifier import Classifier, calibrated, calibration_error, fit_temperature
-from parfocal_models.classifiers.contributions import Contributions
 from parfocal_models.classifiers.cross_validation import CrossValidation
 from parfocal_models.classifiers.method import TrainingSet
 from parfocal_models.errors import ModelError
@@ -130,17 +128,3 @@ def test_the_barcode_learns_many_small_classes(tmp_path):
     known = TrainingSet(slides[classes:], targets[classes:], np.ones(classes, np.float32), [20])
     model = barcode.BarcodeModel(barcode.fit(known, barcode.CANDIDATES[0], TrainingRun(tmp_path)), [20])
     assert (model.logits(slides[:classes]).argmax(1) == targets[:classes]).mean() > 0.8
-
-
-@pytest.mark.parametrize("classes", [2, 7])
-def test_contributions_equal_xgboosts_own(classes):
-    random = np.random.default_rng(classes)
-    rows, targets = random.normal(size=(140, 9)).astype(np.float32), np.arange(140) % classes
-    rows[np.arange(140), targets] += 2
-    rows[::5, 3] = np.nan
-    trees = xgboost.train({"objective": "multi:softprob", "num_class": classes}, xgboost.DMatrix(rows, targets), 8)
-    expected = trees.predict(xgboost.DMatrix(rows[:classes]), pred_contribs=True)[..., :-1]
-    contributions = Contributions(trees)
-    for target, by_class in enumerate(expected):
-        found = contributions.toward(target, rows[target])
-        np.testing.assert_allclose(found, by_class[target] - by_class.mean(0), atol=1e-4)

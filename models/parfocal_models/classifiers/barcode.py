@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 import xgboost
@@ -10,7 +9,6 @@ from numpy.typing import NDArray
 from sklearn.cluster import MiniBatchKMeans
 
 from parfocal_models.classifiers.bags import SlideTiles, Tiles, drawn_features, whitening
-from parfocal_models.classifiers.contributions import Contributions
 from parfocal_models.classifiers.evidence import Evidence, TellingCluster
 from parfocal_models.classifiers.method import ClassifierMethod, TrainingSet
 from parfocal_models.training.runs import Arrays, TrainingRun
@@ -77,9 +75,10 @@ class BarcodeModel:
         return np.asarray(self._trees.predict(xgboost.DMatrix(self.barcodes(slides)), output_margin=True))
 
     def evidence(self, slide: SlideTiles, target: int) -> Evidence:
-        """The slide's clusters that speak most for the class, by their SHAP values."""
+        """The slide's clusters that speak most for the class against the average class, by their SHAP values."""
         [code] = self.barcodes([slide])
-        support = np.where(code > 0, self._contributions.toward(target, code), 0)
+        by_class = self._trees.predict(xgboost.DMatrix(code[None]), pred_contribs=True)[0, :, :-1]
+        support = np.where(code > 0, by_class[target] - by_class.mean(0), 0)
         telling = []
         for column in np.argsort(-support, kind="stable")[: min(_TELLING_CLUSTERS, int((support > 0).sum()))]:
             magnification, cluster = self._magnifications[column // CLUSTERS], int(column % CLUSTERS)
@@ -97,10 +96,6 @@ class BarcodeModel:
                 )
             )
         return Evidence(clusters=telling)
-
-    @cached_property
-    def _contributions(self) -> Contributions:
-        return Contributions(self._trees)
 
     def _distances(self, tiles: Tiles, magnification: int) -> NDArray[np.float32]:
         mean, axes, centres, by_direction = (
