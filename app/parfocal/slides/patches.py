@@ -74,7 +74,7 @@ def _batch(magnification: int, patches: list[tuple[int, Pixels]]) -> PatchBatch:
 
 
 def neighbourhoods(plan: Mapping[int, NDArray[np.int32]], patch_px: int) -> list[list[PlannedPatch]]:
-    """Patches near enough to share tiles, finest first: a tile decoded in full also serves the coarser patches."""
+    """Patches near enough to share tiles, finest first: a tile decoded at full size also serves the coarser patches."""
     patches = sorted(
         PlannedPatch(size, magnification, row, x, y)
         for magnification, rows in plan.items()
@@ -95,11 +95,9 @@ def _read_ahead(
     slide: SlideReader, groups: list[list[PlannedPatch]], patch_px: int, threads: int
 ) -> Iterator[tuple[PlannedPatch, Pixels]]:
     def read(group: list[PlannedPatch]) -> list[tuple[PlannedPatch, Pixels]]:
-        boxes = [_patch_box(slide, patch.x, patch.y, patch.size, patch_px) for patch in group]
         cache, found = TileCache(), []
-        for window in (slide.window(box, patch_px, patch_px) for box in boxes):
-            cache.expect(window, slide.levels[window.level])
-        for patch, box in zip(group, boxes, strict=True):
+        for patch in group:
+            box = _patch_box(slide, patch.x, patch.y, patch.size, patch_px)
             try:
                 found.append((patch, with_white_background(slide.read(box, patch_px, patch_px, cache))))
             except CorruptTile:

@@ -1,6 +1,6 @@
 """What a slide file offers, whichever library decodes it."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
 import numpy as np
@@ -10,6 +10,8 @@ from parfocal.errors import SlideError
 
 Pixels = NDArray[np.uint8]
 Mask = NDArray[np.bool_]
+TileCache = dict[tuple[int, int, int], tuple[int, Pixels]]
+"""Lets neighbouring reads in one thread decode a tile once. By (level, column, row): its reduction and its pixels."""
 
 WHITE = 255
 BLACK = 12
@@ -64,25 +66,8 @@ class Header:
     icc_profile: bytes | None = None
 
 
-@dataclass
-class TileCache:
-    """Lets neighbouring reads in one thread decode a tile once. Keys are (level, column, row)."""
-
-    decoded: dict[tuple[int, int, int], tuple[int, Pixels]] = field(default_factory=dict)
-    """The reduction and the pixels."""
-    rows_needed: dict[tuple[int, int, int], int] = field(default_factory=dict)
-
-    def expect(self, window: Window, level: Level) -> None:
-        """Announce a read, so that an earlier one decodes the tiles they share far enough down."""
-        left, top, width, height = (value * window.reduction for value in window[2:])
-        for row in range(top // level.tile_height, (top + height - 1) // level.tile_height + 1):
-            rows = min(top + height - row * level.tile_height, level.tile_height)
-            for column in range(left // level.tile_width, (left + width - 1) // level.tile_width + 1):
-                if self.rows_needed.get(key := (window.level, column, row), 0) < rows:
-                    self.rows_needed[key] = rows
-
-
 class Pyramid(Protocol):
+    header: Header
     levels: list[Level]
 
     def read(self, window: Window, cache: TileCache | None) -> Pixels:

@@ -6,13 +6,16 @@ from pathlib import Path
 
 import cv2
 import numpy as np
+import simplejpeg
 from tifffile import COMPRESSION, PHOTOMETRIC, TiffFile, TiffPage
 
-from parfocal.slides.jpeg_tiles import JpegTileDecoder
 from parfocal.slides.pyramid import WHITE, CorruptTile, Level, Pixels, TileCache, Window, true_downsample
 from parfocal.slides.tiff_layout import find_levels, read_header
 
 _MOST_BYTES_PER_PIXEL = 16
+_START_OF_IMAGE = b"\xff\xd8"
+# Aperio stores plain RGB in its JPEGs and says so only in the TIFF. Adobe's marker tells the decoder.
+_ADOBE_RGB_MARKER = b"\xff\xee\x00\x0eAdobe\x00\x64\x00\x00\x00\x00\x00"
 
 
 class TiffPyramid:
@@ -51,21 +54,19 @@ class TiffPyramid:
             for column in range(left // tile_width, (right - 1) // tile_width + 1):
                 tile_x = column * tile_width
                 x0, x1 = max(left, tile_x), min(right, tile_x + tile_width)
-                tile = self._tile((index, column, row), reduction, (y1 - tile_y) * reduction, cache)
+                tile = self._tile((index, column, row), reduction, cache)
                 pixels[y0 - y : y1 - y, x0 - x : x1 - x] = tile[y0 - tile_y : y1 - tile_y, x0 - tile_x : x1 - tile_x]
         return pixels
 
     def close(self) -> None:
         self._file.close()
 
-    def _tile(self, key: tuple[int, int, int], reduction: int, rows: int, cache: TileCache | None) -> Pixels:
+    def _tile(self, key: tuple[int, int, int], reduction: int, cache: TileCache | None) -> Pixels:
         if cache is None:
-            return self._tiles[key[0]].decode(self._file.fileno(), key[1], key[2], reduction, rows)
-        known = cache.decoded.get(key)
-        if known is None or known[0] > reduction or known[0] * len(known[1]) < rows:
-            rows = max(rows, cache.rows_needed.get(key, 0))
-            known = cache.decoded[key] = reduction, self._tile(key, reduction, rows, None)
-        known_reduction, tile = known
+            return self._tiles[key[0]].decode(self._file.fileno(), key[1], key[2], reduction)
+        if key not in cache or cache[key][0] > reduction:
+            cache[key] = reduction, self._tile(key, reduction, None)
+        known_reduction, tile = cache[key]
         while known_reduction < reduction:
             tile = cv2.resize(tile, None, fx=0.5, fy=0.5, interpolation=cv2.INTER_AREA)
             known_reduction *= 2
@@ -87,7 +88,7 @@ class _Tiles:
         self._planes = [(each, each.decode, plane * count) for each in pages for plane in range(planes)]
         self.is_jpeg = page.compression == COMPRESSION.JPEG and page.shaped[-1] == 3 and page.bitspersample == 8
         is_rgb_coded = page.photometric == PHOTOMETRIC.RGB
-        self._jpeg = JpegTileDecoder(page.tilewidth, page.tilelength, page.jpegtables, is_rgb_coded)
+        self._jpeg = _JpegDecoder(page.tilewidth, page.tilelength, page.jpegtables, is_rgb_coded)
         self._most_bytes = page.tilewidth * page.tilelength * _MOST_BYTES_PER_PIXEL + 2**20
         factors = (1, 2, 4, 8) if self.is_jpeg else (1,)
         self.level = Level(
@@ -98,20 +99,19 @@ class _Tiles:
             tuple(factor for factor in factors if page.tilewidth % factor == page.tilelength % factor == 0),
         )
 
-    def decode(self, descriptor: int, column: int, row: int, reduction: int, rows: int) -> Pixels:
-        """At least the first `rows` rows of a tile, counted before the reduction."""
+    def decode(self, descriptor: int, column: int, row: int, reduction: int) -> Pixels:
         index = row * self._columns + column
         height, width = self.level.tile_height // reduction, self.level.tile_width // reduction
         if not self.page.databytecounts[index]:
             return np.full((height, width, 3), WHITE, np.uint8)
         try:
             if self.is_jpeg:
-                tile = self._jpeg.decode(self._bytes(descriptor, self.page, index), reduction, rows)
+                tile = self._jpeg.decode(self._bytes(descriptor, self.page, index), reduction)
             else:
                 tile = self._decode_any(descriptor, index)
         except (ValueError, RuntimeError, IndexError) as error:
             raise CorruptTile from error
-        if tile.shape[1] == width and len(tile) * reduction >= rows:
+        if tile.shape[:2] == (height, width):
             return tile
         # Some writers cut the tiles along the right and bottom edges short.
         missing_rows, missing_columns = height - tile.shape[0], width - tile.shape[1]
@@ -140,3 +140,23 @@ class _Tiles:
         is_premultiplied = self.page.extrasamples[:1] == (1,)
         covered = colour if is_premultiplied else colour * alpha // 255
         return np.minimum(covered + (255 - alpha), 255).astype(np.uint8)
+
+
+class _JpegDecoder:
+    """libjpeg-turbo, which shrinks a tile in the transform. Raises ValueError for a damaged one."""
+
+    def __init__(self, width: int, height: int, tables: bytes | None, is_rgb_coded: bool) -> None:
+        self._width, self._height = width, height
+        self._start = _START_OF_IMAGE + (_ADOBE_RGB_MARKER if is_rgb_coded else b"") + (tables or b"")[2:-2]
+
+    def decode(self, data: bytes, reduction: int) -> Pixels:
+        if not data.startswith(_START_OF_IMAGE):
+            raise ValueError("not a JPEG")
+        stream = self._start + data[2:]
+        height, width, *_ = simplejpeg.decode_jpeg_header(stream)
+        if height > self._height or width > self._width:
+            raise ValueError("larger than a tile")
+        tile: Pixels = simplejpeg.decode_jpeg(
+            stream, min_height=-(-height // reduction), min_width=-(-width // reduction)
+        )
+        return tile
