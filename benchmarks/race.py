@@ -16,7 +16,7 @@ from sqlalchemy import select
 
 from benchmarks.report import arguments, cached, public_data, table, verdict
 from parfocal.archive.handle import Archive
-from parfocal.db.tables.slides import Slide
+from parfocal.db.tables import Slide
 from parfocal.settings import Settings
 from tests.support.deployment import Deployment
 from tests.support.sections import write_sections

@@ -15,7 +15,7 @@ from sqlalchemy import insert, text
 
 from benchmarks.report import arguments, cached, table, verdict
 from parfocal.archive.handle import Archive
-from parfocal.db.tables.slides import Slide, Term
+from parfocal.db.tables import Slide, Term
 from parfocal.settings import Settings
 from parfocal.slides.synthetic import write_synthetic_slide
 from parfocal_models.encoders import load_encoders

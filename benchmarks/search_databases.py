@@ -17,7 +17,7 @@ from parfocal.archive.handle import Archive
 from parfocal.archive.recipes import adopt_recipe
 from parfocal.db.base import Base
 from parfocal.db.database import state_of
-from parfocal.db.tables.slides import Slide
+from parfocal.db.tables import Slide
 from parfocal.index.live_index import live_index
 from parfocal.index.refits import request_refit
 from parfocal.index.searchable import make_searchable

@@ -19,7 +19,7 @@ from parfocal.archive.bags import load_bags
 from parfocal.archive.handle import Archive
 from parfocal.db.base import new_id
 from parfocal.db.database import state_of
-from parfocal.db.tables.slides import Slide
+from parfocal.db.tables import Slide
 from parfocal.queries.regions.embedding import Embedded
 from parfocal.queries.regions.ranking import search_patches
 from parfocal.queries.requests import SearchOptions

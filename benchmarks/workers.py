@@ -17,7 +17,7 @@ from sqlalchemy import func, select
 from benchmarks.report import arguments, cached, table, verdict
 from parfocal.archive.handle import Archive
 from parfocal.db.base import now
-from parfocal.db.tables.jobs import Job
+from parfocal.db.tables import Job
 from parfocal.index.refits import request_refit
 from parfocal.settings import Settings
 from parfocal.slides.synthetic import write_synthetic_slide

@@ -4,12 +4,18 @@ from collections.abc import Mapping
 from typing import Any
 
 from pydantic import BaseModel, ConfigDict
+from pydantic.config import JsonDict
 
 
 class StrictModel(BaseModel):
     """Refuses a field that it does not know. Passed over, a misspelt filter would match everything."""
 
     model_config = ConfigDict(extra="forbid")
+
+
+def with_examples(*examples: JsonDict) -> ConfigDict:
+    """A `model_config` that shows these in /docs."""
+    return ConfigDict(json_schema_extra={"examples": list(examples)})
 
 
 def in_plain_words(fault: Mapping[str, Any]) -> str:

@@ -10,7 +10,7 @@ import openpyxl
 from sqlalchemy import select
 
 from parfocal.archive.slides import SlideView
-from parfocal.db.tables.slides import Slide
+from parfocal.db.tables import Slide
 from parfocal.metadata.sheets.loading import WHOLE_ARCHIVE, load_sheet
 from parfocal.metadata.sheets.reading import Options, read_sheet
 from parfocal.slides.synthetic import synthetic_image, write_svs

@@ -6,8 +6,8 @@ import pytest
 
 from parfocal.cli import startup
 from parfocal.cli.batch_report import skipped_lines
-from parfocal.cli.sheets import Sheets
 from parfocal.ingest.folders.scanning import scan
+from parfocal.metadata.sheets.folders import Sheets
 from parfocal.slides.discovery import discover
 from tests.bulk.shares import TWO_TABLES, put, put_stubs, slide_bytes, slides
 from tests.support.archives import client_for, run_jobs
@@ -59,7 +59,7 @@ def test_the_server_log_names_no_folder_or_file(archive, tmp_path, caplog, capsy
     share = put_stubs(tmp_path / "Doe", "x/Jane.svs", "y/Jane.svs", "B.svs")
     put(share, "metadata.csv", "slide,site\nJane,Lung\nB,Skin")
     with caplog.at_level(logging.INFO, "parfocal"):
-        startup._index(archive, [share], Sheets.read(archive, [share], None))
+        startup._index(archive, [share], Sheets(archive, [share], None))
     assert caplog.messages == ["Applied a folder's metadata.csv: rows matched 1, unmatched 0, ambiguous 1"]
     assert capsys.readouterr().err == ""
     put(share, "metadata.csv", "slide,site\nJane,Lung\nJane,Skin")

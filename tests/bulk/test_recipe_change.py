@@ -1,8 +1,7 @@
 import pytest
 from sqlalchemy import select
 
-from parfocal.db.tables.features import BagRow
-from parfocal.db.tables.slides import Slide
+from parfocal.db.tables import BagRow, Slide
 from parfocal.ingest.folders.scanning import scan
 from parfocal_workers.jobs import indexing
 from parfocal_workers.runtime.runner import run_next

@@ -8,8 +8,7 @@ import pytest
 from sqlalchemy import func, select
 
 from parfocal.archive import roots
-from parfocal.db.tables.features import BagRow
-from parfocal.db.tables.jobs import Job
+from parfocal.db.tables import BagRow, Job
 from parfocal.deletion.deleting import delete_slide
 from parfocal.ingest.folders.scanning import ShareAway, scan
 from parfocal.ingest.folders.watching import Watcher

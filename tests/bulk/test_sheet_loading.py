@@ -4,14 +4,13 @@ import pytest
 from sqlalchemy import select
 
 from parfocal.archive.slides import get_slide
-from parfocal.db.tables.slides import Slide
-from parfocal.db.tables.statements import Statement
+from parfocal.db.tables import Slide, Statement
 from parfocal.deletion.deleting import delete_patient, delete_slide
 from parfocal.ingest.folders.scanning import scan
 from parfocal.metadata.editing import edit_slide
 from parfocal.metadata.fields import Metadata
 from parfocal.metadata.sheets import loading
-from parfocal.metadata.sheets.folders import read_sheets
+from parfocal.metadata.sheets.folders import Sheets
 from parfocal.metadata.sheets.matching import places_of
 from parfocal.metadata.sheets.reading import Options
 from tests.bulk.shares import column, load, put, put_stubs, slides
@@ -47,12 +46,10 @@ def by_folder(archive, field):
 
 def index(folder, named=None):
     def step(archive):
-        sheets = read_sheets(archive.settings, [folder], named)
-        for sheet in sheets:
-            sheet.load(archive, before_scan=True)
+        sheets = Sheets(archive, [folder], named)
+        sheets.load(before_scan=True)
         scan(archive, folder)
-        for sheet in sheets:
-            sheet.load(archive)
+        sheets.load()
 
     return step
 

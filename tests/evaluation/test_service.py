@@ -8,7 +8,7 @@ from sqlalchemy import func, select
 from typer.testing import CliRunner
 
 from parfocal.cli.main import app
-from parfocal.db.tables.jobs import Job
+from parfocal.db.tables import Job
 from parfocal.index.refits import postpone_refit, refit_if_drifted, request_refit
 from parfocal.jobs.queue import UNFINISHED, cancel
 from parfocal_workers.jobs import refit

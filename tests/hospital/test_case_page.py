@@ -3,7 +3,7 @@ import re
 import pytest
 from playwright.sync_api import expect
 
-from parfocal.db.tables.slides import Slide
+from parfocal.db.tables import Slide
 from tests.support.archives import add_bags, client_for, features_near, set_metadata
 from tests.support.browser import chromium, serving, watched_page
 

@@ -5,7 +5,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from parfocal.db.base import new_id
-from parfocal.db.tables.slides import Slide
+from parfocal.db.tables import Slide
 from parfocal.deletion.deleting import delete_patient
 from parfocal.errors import Conflict
 from tests.support.archives import add_bags, client_for, features_near, set_metadata

@@ -9,7 +9,7 @@ from sqlalchemy import select, update
 
 from parfocal.api.idempotency import _Fingerprint
 from parfocal.db.base import now
-from parfocal.db.tables.hospital import IdempotentRequest
+from parfocal.db.tables import IdempotentRequest
 from tests.support.archives import client_for
 
 

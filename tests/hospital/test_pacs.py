@@ -11,8 +11,7 @@ import pytest
 from sqlalchemy import select, update
 
 from parfocal.db.base import now
-from parfocal.db.tables.hospital import Pacs, SeenSeries
-from parfocal.db.tables.jobs import Job
+from parfocal.db.tables import Job, Pacs, SeenSeries
 from parfocal.deletion.deleting import delete_patient
 from parfocal.hospital.pacs.polling import poll
 from parfocal.jobs.leases import Lease

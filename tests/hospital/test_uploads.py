@@ -19,7 +19,7 @@ from tusclient.client import TusClient
 
 from parfocal.access.keys import create_key
 from parfocal.db.base import now
-from parfocal.db.tables.hospital import UploadRow
+from parfocal.db.tables import UploadRow
 from parfocal.ingest import resumable_uploads as uploads
 from parfocal_workers.duties.housekeeping import prune
 from tests.support.archives import client_for

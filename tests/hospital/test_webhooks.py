@@ -7,8 +7,7 @@ from sqlalchemy import func, select, update
 
 from parfocal.db.base import now
 from parfocal.db.events import emit
-from parfocal.db.tables.hospital import Delivery
-from parfocal.db.tables.state import Event
+from parfocal.db.tables import Delivery, Event
 from parfocal.hospital.webhooks.deliveries import deliver
 from parfocal_workers.duties.housekeeping import prune
 from tests.hospital.peers import Receiver, http_server

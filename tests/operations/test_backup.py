@@ -11,8 +11,7 @@ import pytest
 from sqlalchemy import select, text
 
 from parfocal.db.base import new_id
-from parfocal.db.tables.jobs import Job
-from parfocal.db.tables.slides import Slide
+from parfocal.db.tables import Job, Slide
 from parfocal.deletion.deleting import delete_slide
 from parfocal.errors import Conflict, InvalidInput
 from parfocal.jobs.leases import claim

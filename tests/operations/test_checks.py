@@ -9,9 +9,7 @@ import pytest
 from sqlalchemy import delete, select, update
 
 from parfocal.db.base import now
-from parfocal.db.tables.features import BagRow, DescriptorRow
-from parfocal.db.tables.jobs import Job
-from parfocal.db.tables.slides import Slide
+from parfocal.db.tables import BagRow, DescriptorRow, Job, Slide
 from parfocal.jobs.queue import enqueue
 from parfocal.operations.verify import Verification
 from tests.support.archives import client_for, run_jobs

@@ -9,8 +9,7 @@ from sqlalchemy import select, update
 
 from parfocal.db import base
 from parfocal.db.base import now
-from parfocal.db.tables.hospital import Delivery, Pacs, Webhook
-from parfocal.db.tables.jobs import Job
+from parfocal.db.tables import Delivery, Job, Pacs, Webhook
 from parfocal.jobs.leases import claim, has_due_job, release
 from parfocal.jobs.queue import enqueue
 from parfocal.operations.clock import correct_times, times_ahead

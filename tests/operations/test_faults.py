@@ -11,9 +11,7 @@ import redis
 from sqlalchemy import func, select, update
 
 from parfocal.archive.handle import Archive
-from parfocal.db.tables.jobs import Job
-from parfocal.db.tables.slides import Slide
-from parfocal.db.tables.state import Change, State
+from parfocal.db.tables import Change, Job, Slide, State
 from parfocal.jobs.leases import worker_name
 from parfocal.jobs.queue import UNFINISHED
 from parfocal.operations.verify import Verification

@@ -11,9 +11,7 @@ from sqlalchemy import event, func, select, update
 from parfocal.db.base import now
 from parfocal.db.changes import changed_since, record_changes
 from parfocal.db.database import state_of
-from parfocal.db.tables.jobs import Job
-from parfocal.db.tables.slides import Slide, Term
-from parfocal.db.tables.state import Change
+from parfocal.db.tables import Change, Job, Slide, Term
 from parfocal.errors import InvalidInput, Unavailable
 from parfocal.jobs.leases import LeaseLost, claim
 from parfocal.jobs.queue import Priority, cancel, enqueue, get_job

@@ -13,7 +13,7 @@ from sqlalchemy import select, update
 from parfocal.archive.handle import Archive
 from parfocal.cli import waiting
 from parfocal.db.base import now
-from parfocal.db.tables.jobs import Job, Worker
+from parfocal.db.tables import Job, Worker
 from parfocal.ingest.folders.scanning import scan
 from parfocal.jobs.queue import Priority, enqueue
 from parfocal.jobs.workers import mark_seen

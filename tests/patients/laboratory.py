@@ -4,7 +4,7 @@ import subprocess
 from pathlib import Path
 
 from parfocal.ingest.folders.scanning import scan
-from parfocal.metadata.sheets.folders import read_sheets
+from parfocal.metadata.sheets.folders import Sheets
 from parfocal_workers.jobs import indexing
 from tests.bulk.shares import put, slide_bytes
 from tests.support.archives import client_for, run_jobs
@@ -31,12 +31,10 @@ class Laboratory:
         return put(self.share, name, slide_bytes(tissue) if isinstance(tissue, int) else tissue)
 
     def scan(self):
-        sheets = read_sheets(self.archive.settings, [self.share])
-        for sheet in sheets:
-            sheet.load(self.archive, before_scan=True)
+        sheets = Sheets(self.archive, [self.share])
+        sheets.load(before_scan=True)
         found = scan(self.archive, self.share)
-        for sheet in sheets:
-            sheet.load(self.archive)
+        sheets.load()
         return found
 
     def work(self):

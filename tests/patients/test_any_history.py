@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, rule, run_state_machine_as_test
 from sqlalchemy import select
 
-from parfocal.db.tables.slides import Slide
+from parfocal.db.tables import Slide
 from parfocal.ingest.folders.scanning import ShareAway
 from parfocal.metadata.patients import regroup
 from parfocal.metadata.refreshing import refresh_metadata

@@ -2,7 +2,7 @@ from xxhash import xxh3_64_intdigest
 
 from parfocal.archive.slides import get_slide
 from parfocal.db.database import state_of
-from parfocal.db.tables.training import ClassifierRow
+from parfocal.db.tables import ClassifierRow
 from parfocal.index.samples import members_of
 from parfocal.training.cohorts import select_cohort
 from parfocal.training.provenance import learned_from, learned_from_patient, record_training

@@ -7,7 +7,7 @@ import pytest
 from sqlalchemy import select
 
 from parfocal.archive.scratch import scratch_folder
-from parfocal.db.tables.slides import Slide
+from parfocal.db.tables import Slide
 from parfocal.deletion.leftovers import retry_emptying_write_ahead_log
 from parfocal.ingest.features.importing import find_feature_files, import_features
 from parfocal.ingest.intake import upload_folder

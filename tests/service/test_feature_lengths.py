@@ -4,8 +4,7 @@ import numpy as np
 import pytest
 from sqlalchemy import select
 
-from parfocal.db.tables.jobs import Job
-from parfocal.db.tables.slides import Slide
+from parfocal.db.tables import Job, Slide
 from parfocal.index.generations import active_generation, load_generation
 from parfocal.index.refits import request_refit
 from parfocal.ingest.features import importing

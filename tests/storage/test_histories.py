@@ -8,7 +8,7 @@ import pytest
 from sqlalchemy import update
 
 from parfocal.archive.slides import get_slide
-from parfocal.db.tables.slides import Root
+from parfocal.db.tables import Root
 from parfocal.operations.restore import restore
 from parfocal.training.provenance import learned_from, learned_from_patient
 from tests.patients.laboratory import Laboratory

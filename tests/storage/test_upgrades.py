@@ -13,8 +13,7 @@ import pytest
 from sqlalchemy import inspect, select, text
 
 from parfocal.db.database import state_of
-from parfocal.db.tables.hospital import Pacs
-from parfocal.db.tables.jobs import Job
+from parfocal.db.tables import Job, Pacs
 from parfocal.errors import Conflict
 from parfocal.hospital.pacs.connections import PacsRequest
 from parfocal.index.refits import hasten_refit

@@ -9,7 +9,7 @@ from parfocal.archive.bags import Bag
 from parfocal.archive.recipes import adopt_recipe
 from parfocal.archive.status import mark_ready
 from parfocal.db.base import new_id
-from parfocal.db.tables.slides import Slide
+from parfocal.db.tables import Slide
 from parfocal.index.searchable import make_searchable
 from parfocal.metadata.refreshing import refresh_metadata
 from parfocal.metadata.statements import add_statements

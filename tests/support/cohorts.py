@@ -7,7 +7,7 @@ import numpy as np
 from parfocal.archive.bags import Bag
 from parfocal.archive.recipes import adopt_recipe
 from parfocal.archive.status import mark_ready
-from parfocal.db.tables.slides import Slide
+from parfocal.db.tables import Slide
 from parfocal.index.generations import Generation
 from parfocal.index.searchable import make_searchable
 from parfocal.search.entries import fit_scales

@@ -11,7 +11,7 @@ from typer.testing import CliRunner
 
 from parfocal.cli.main import app
 from parfocal.db.base import Base
-from parfocal.db.tables.slides import Slide
+from parfocal.db.tables import Slide
 from parfocal.errors import ParfocalError
 from parfocal.queries.requests import SearchRequest
 from parfocal.queries.search import search

@@ -2,7 +2,7 @@ import pytest
 from sqlalchemy import select
 
 from parfocal.db.database import state_of
-from parfocal.db.tables.slides import Slide
+from parfocal.db.tables import Slide
 from parfocal.metadata.patients import regroup
 from parfocal.training.cohorts import select_cohort
 from parfocal_models.training.settings import ClassifierSettings

@@ -5,7 +5,7 @@ from collections import Counter
 
 import pytest
 
-from parfocal.db.tables.slides import Slide
+from parfocal.db.tables import Slide
 from tests.support.archives import add_bags, client_for, features_near, set_metadata
 
 CHOICES = {

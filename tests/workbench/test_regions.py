@@ -15,8 +15,7 @@ from parfocal.archive.handle import Archive
 from parfocal.archive.recipes import check_configured_recipe
 from parfocal.cli.commands import search as search_command
 from parfocal.db.database import state_of
-from parfocal.db.tables.features import BagRow
-from parfocal.db.tables.jobs import Job
+from parfocal.db.tables import BagRow, Job
 from parfocal.errors import Unavailable
 from parfocal.queries.regions.marks import refresh_marks
 from parfocal.queries.regions.patch_distances import Likeness, overall, usual_distances

@@ -66,12 +66,7 @@ def process_slide(
 
 
 def embed_plan(
-    slide: SlideReader,
-    plan: Plan,
-    recipe: Recipe,
-    report: Callable[[float], None],
-    timed: Stopwatch,
-    pause: Pause,
+    slide: SlideReader, plan: Plan, recipe: Recipe, report: Callable[[float], None], timed: Stopwatch, pause: Pause
 ) -> Bags:
     """Patches that cannot be decoded are left out. `read` times only the waiting: reading runs ahead in threads."""
     encoders = load_encoders(recipe)

@@ -16,7 +16,7 @@ from sqlalchemy.dialects import postgresql, sqlite
 from parfocal.db.base import new_id, now
 from parfocal.db.batches import batched
 from parfocal.db.database import Database
-from parfocal.db.tables.audit import AuditEntry
+from parfocal.db.tables import AuditEntry
 from parfocal.settings import Settings
 
 Action = Literal["view", "search", "change", "export", "delete", "sign_in"]

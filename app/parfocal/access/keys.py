@@ -10,7 +10,7 @@ from sqlalchemy.orm import Session
 
 from parfocal.access.principals import Principal, digest
 from parfocal.db.base import now
-from parfocal.db.tables.access import ApiKey, BrowserSession, Role
+from parfocal.db.tables import ApiKey, BrowserSession, Role
 from parfocal.errors import Conflict, InvalidInput, NotFound, Unauthenticated
 
 KEY_PREFIX = "pf_"

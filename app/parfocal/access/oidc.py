@@ -107,11 +107,7 @@ class Provider:
                         issuer=self._settings.oidc_issuer,
                         leeway=_CLOCK_LEEWAY_SECONDS,
                     )
-                except (
-                    jwt.InvalidSignatureError,
-                    jwt.InvalidKeyError,
-                    TypeError,
-                ):
+                except (jwt.InvalidSignatureError, jwt.InvalidKeyError, TypeError):
                     continue  # Signed by another key, or another kind of key.
         except jwt.DecodeError:
             raise Unauthenticated("invalid_key", "This is neither a Parfocal key nor a signed token (JWT).") from None
@@ -123,8 +119,7 @@ class Provider:
         mapping = self._settings.oidc_roles
         if not (roles := [mapping[group] for group in self._groups(claims) if group in mapping]):
             raise Forbidden(
-                "no_role",
-                f"Your `{self._settings.oidc_roles_claim}` claim gives no role here. Ask an administrator.",
+                "no_role", f"Your `{self._settings.oidc_roles_claim}` claim gives no role here. Ask an administrator."
             )
         name = claims.get("name") or claims.get("preferred_username") or claims["sub"]
         return Principal(f"oidc:{claims['iss']}#{claims['sub']}", str(name), max(roles, key=ROLES.index))

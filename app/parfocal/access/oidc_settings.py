@@ -6,7 +6,7 @@ from urllib.parse import urlsplit
 from pydantic import Field, Json, model_validator
 from pydantic_settings import NoDecode
 
-from parfocal.db.tables.access import Role
+from parfocal.db.tables import Role
 from parfocal.settings import EnvironmentSettings
 
 

@@ -4,7 +4,7 @@ import hashlib
 from dataclasses import dataclass
 from typing import get_args
 
-from parfocal.db.tables.access import Role
+from parfocal.db.tables import Role
 from parfocal.errors import Forbidden
 
 ROLES: tuple[Role, ...] = get_args(Role)

@@ -9,7 +9,7 @@ from sqlalchemy.orm import Session
 from parfocal.access.keys import in_force
 from parfocal.access.principals import Principal, digest
 from parfocal.db.base import now
-from parfocal.db.tables.access import ApiKey, BrowserSession
+from parfocal.db.tables import ApiKey, BrowserSession
 from parfocal.errors import Unauthenticated
 
 LINK_HOURS = 1

@@ -8,8 +8,8 @@ from importlib.metadata import version
 from fastapi import Depends, FastAPI
 
 from parfocal.api.auth import Authentication, configure_single_sign_on
+from parfocal.api.bodies import BodyLimit
 from parfocal.api.idempotency import Idempotency
-from parfocal.api.limits import BodyLimit
 from parfocal.api.near_misses import API_PREFIX, IgnoreTrailingSlash, explain_missed_route, refuse_query_unless_reading
 from parfocal.api.observation import Observation
 from parfocal.api.problems import answer_errors_with_problems

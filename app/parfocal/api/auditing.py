@@ -2,9 +2,9 @@
 
 import logging
 import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from threading import Event, Thread
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from threading import Event
 from typing import TypeVar
 
 from fastapi.routing import iter_route_contexts
@@ -17,6 +17,7 @@ from parfocal.access.audit import Action, AuditEvent, collect, record
 from parfocal.access.principals import Principal
 from parfocal.archive.handle import Archive
 from parfocal.archive.tombstones import by_accession, pseudonyms
+from parfocal.background import in_background
 from parfocal.db.base import is_id
 from parfocal.text import tidy
 
@@ -78,14 +79,8 @@ class Auditor:
             self.lost += 1
         return True
 
-    @contextmanager
-    def collecting(self) -> Iterator[None]:
-        stopping = Event()
-        Thread(target=self._collect_until, args=(stopping,), name="audit", daemon=True).start()
-        try:
-            yield
-        finally:
-            stopping.set()
+    def collecting(self) -> AbstractContextManager[None]:
+        return in_background("audit", self._collect_until, patience_seconds=0)
 
     def _record(self, event: AuditEvent, targets: list[str], accession: str | None) -> bool:
         if accession:

@@ -18,7 +18,7 @@ from parfocal.access.principals import Principal
 from parfocal.access.sessions import csrf_token, session_holder, start_session
 from parfocal.api.problems import problem_response
 from parfocal.archive.handle import Archive
-from parfocal.db.tables.access import Role
+from parfocal.db.tables import Role
 from parfocal.errors import Forbidden, ParfocalError, Unauthenticated
 from parfocal.settings import from_environment
 

@@ -5,8 +5,8 @@ import hashlib
 from base64 import urlsafe_b64encode
 from contextlib import suppress
 from datetime import timedelta
-from typing import TYPE_CHECKING
 
+from cryptography.fernet import Fernet
 from fastapi import Request, Response
 from pydantic import BaseModel
 from python_multipart.multipart import parse_options_header
@@ -18,16 +18,12 @@ from starlette.requests import ClientDisconnect
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from parfocal.access.principals import digest
-from parfocal.api.limits import allow_body
+from parfocal.api.bodies import allow_body
 from parfocal.api.problems import problem_response
 from parfocal.archive.handle import Archive
 from parfocal.db.base import now
-from parfocal.db.tables.hospital import IdempotentRequest
-from parfocal.db.tables.slides import Slide
+from parfocal.db.tables import IdempotentRequest, Slide
 from parfocal.errors import Conflict, InvalidInput, ParfocalError
-
-if TYPE_CHECKING:
-    from cryptography.fernet import Fernet
 
 HEADER = "Idempotency-Key"
 KEPT_FOR = timedelta(hours=24)
@@ -202,7 +198,5 @@ class _Record:
         with suppress(OperationalError), self._archive.database.write_alongside() as session:
             session.execute(update(IdempotentRequest).where(self._unanswered).values(values))
 
-    def _cipher(self) -> "Fernet":
-        from cryptography.fernet import Fernet
-
+    def _cipher(self) -> Fernet:
         return Fernet(urlsafe_b64encode(bytes.fromhex(digest(f"cipher\n{self._secret}"))))

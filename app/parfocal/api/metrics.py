@@ -15,8 +15,7 @@ from parfocal.access.audit import pending_files
 from parfocal.archive.handle import Archive
 from parfocal.db.base import now
 from parfocal.db.database import state_of
-from parfocal.db.tables.jobs import Job, JobStatus
-from parfocal.db.tables.slides import Root, Slide, SlideStatus
+from parfocal.db.tables import Job, JobStatus, Root, Slide, SlideStatus
 from parfocal.jobs.workers import live_workers
 
 _BUCKET_SECONDS = (0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 10, 60)

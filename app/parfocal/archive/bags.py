@@ -10,8 +10,9 @@ from numpy.typing import NDArray
 from sqlalchemy import delete, insert, select
 from sqlalchemy.orm import Session
 
+from parfocal.db.batches import batched
 from parfocal.db.database import Database
-from parfocal.db.tables.features import BagRow, RecipeRow
+from parfocal.db.tables import BagRow, RecipeRow
 from parfocal.errors import SlideError
 
 _FEATURE, _POSITION = np.dtype("<f2"), np.dtype("<i4")
@@ -82,9 +83,9 @@ def load_bags(session: Session, recipe_key: str, slide_keys: Collection[int]) ->
 
 def stream_bags(database: Database, recipe_key: str, slide_keys: list[int]) -> Iterator[dict[int, Bags]]:
     """In the order given, a few slides at a time. Those deleted meanwhile are left out."""
-    for start in range(0, len(slide_keys), _SLIDES_AT_ONCE):
+    for keys in batched(slide_keys, _SLIDES_AT_ONCE):
         with database.read() as session:
-            bags = load_bags(session, recipe_key, slide_keys[start : start + _SLIDES_AT_ONCE])
+            bags = load_bags(session, recipe_key, keys)
         yield bags
 
 

@@ -1,15 +1,15 @@
 """An open archive: what every route, command and job is handed."""
 
 from collections.abc import Callable, Collection, Hashable
-from types import TracebackType
-from typing import Any, Self, TypeVar
+from contextlib import AbstractContextManager
+from typing import Any, TypeVar
 
 from sqlalchemy import event
 from sqlalchemy.exc import OperationalError, ProgrammingError
 
 from parfocal.archive.roots import ROOT_IS_THERE
 from parfocal.db.database import Database
-from parfocal.db.tables.jobs import Job, Lane
+from parfocal.db.tables import Job, Lane
 from parfocal.errors import Unavailable
 from parfocal.jobs.dispatch import Dispatcher
 from parfocal.jobs.leases import Lease, claim, has_due_job
@@ -21,7 +21,7 @@ Kept = TypeVar("Kept")
 _INSUFFICIENT_PRIVILEGE = "42501"
 
 
-class Archive:
+class Archive(AbstractContextManager["Archive"]):
     def __init__(self, settings: Settings | None = None) -> None:
         self.settings = settings or from_environment(Settings)
         for folder in (self.settings.home, self.settings.uploads, self.settings.snapshots, self.settings.scratch):
@@ -59,8 +59,5 @@ class Archive:
         refusals = [Job.kind.not_in(refused_kinds)] if refused_kinds else []
         return claim(self.database, lane, self.settings.lease_seconds, ROOT_IS_THERE, *refusals)
 
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, kind: type[BaseException] | None, error: BaseException | None, _: TracebackType | None) -> None:
+    def __exit__(self, *_: object) -> None:
         self.database.engine.dispose()

@@ -4,7 +4,7 @@ from sqlalchemy.orm import Session
 
 from parfocal.archive.handle import Archive
 from parfocal.db.database import state_of
-from parfocal.db.tables.features import RecipeRow
+from parfocal.db.tables import RecipeRow
 from parfocal.errors import Conflict, InvalidInput
 from parfocal_models.errors import ModelError
 from parfocal_models.recipes import Recipe, default_recipe_name, resolve_recipe

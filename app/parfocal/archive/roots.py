@@ -9,8 +9,8 @@ from threading import Thread
 from sqlalchemy import literal, select, update
 from sqlalchemy.orm import Session
 
-from parfocal.db.tables.jobs import Job
-from parfocal.db.tables.slides import Root, Slide
+from parfocal.db.database import Database
+from parfocal.db.tables import Job, Root, Slide
 from parfocal.errors import Forbidden, InvalidInput
 from parfocal.file_names import on_disk, storable
 from parfocal.jobs.dispatch import wake_after_commit
@@ -51,6 +51,15 @@ def set_away(session: Session, root_id: int, away: bool) -> None:
     session.execute(update(Root).where(Root.id == root_id).values(away=away))
     if not away:
         wake_after_commit(session, "bulk")
+
+
+def check_root(database: Database, root: Root) -> bool:
+    """Says whether it can be reached, and records that if it has changed."""
+    away = not is_reachable(on_disk(root.path))
+    if away != root.away:
+        with database.write() as session:
+            set_away(session, root.id, away)
+    return not away
 
 
 def away_folders(session: Session) -> list[Path]:

@@ -10,8 +10,8 @@ from sqlalchemy import select
 from sqlalchemy.orm import Session
 
 from parfocal.db.base import Json, is_id
-from parfocal.db.batches import rows_where_in
-from parfocal.db.tables.slides import Origin, Root, Slide, SlideStatus
+from parfocal.db.batches import scalars_where_in
+from parfocal.db.tables import Origin, Root, Slide, SlideStatus
 from parfocal.errors import Conflict, NotFound
 from parfocal.file_names import on_disk
 from parfocal.jobs.views import Fault
@@ -68,7 +68,7 @@ def not_indexed(slide: Slide) -> Conflict:
 
 
 def slides_by_key(session: Session, keys: Collection[int]) -> dict[int, Slide]:
-    return {slide.key: slide for (slide,) in rows_where_in(session, select(Slide), Slide.key, keys)}
+    return {slide.key: slide for slide in scalars_where_in(session, select(Slide), Slide.key, keys)}
 
 
 def slide_path(session: Session, settings: Settings, slide: Slide) -> Path:

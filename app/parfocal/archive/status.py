@@ -7,9 +7,7 @@ from sqlalchemy.orm import Session
 
 from parfocal.db.changes import record_changes
 from parfocal.db.events import emit
-from parfocal.db.tables.features import BagRow, DescriptorRow
-from parfocal.db.tables.jobs import Job
-from parfocal.db.tables.slides import Slide
+from parfocal.db.tables import BagRow, DescriptorRow, Job, Slide
 from parfocal.jobs import kinds
 from parfocal.jobs.faults import BEYOND_REPAIR, NOT_THE_SLIDES_FAULT
 from parfocal.jobs.queue import Priority, enqueue_for_slides

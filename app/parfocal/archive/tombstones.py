@@ -8,9 +8,9 @@ from pathlib import Path
 from sqlalchemy import delete, insert, select
 from sqlalchemy.orm import Session
 
-from parfocal.db.batches import batched
+from parfocal.db.batches import scalars_where_in
 from parfocal.db.database import state_of
-from parfocal.db.tables.audit import Tombstone
+from parfocal.db.tables import Tombstone
 from parfocal.errors import Conflict, NotFound
 
 TombstoneKey = tuple[str, ...]
@@ -71,11 +71,8 @@ def find_all(session: Session, keys: Iterable[TombstoneKey]) -> list[tuple[Tombs
         return []
     digest = pseudonyms(session)
     by_digest = {digest(key): key for key in keys}
-    return [
-        (by_digest[tombstone.digest], tombstone)
-        for digests in batched(by_digest)
-        for tombstone in session.scalars(select(Tombstone).where(Tombstone.digest.in_(digests)))
-    ]
+    found = scalars_where_in(session, select(Tombstone), Tombstone.digest, by_digest)
+    return [(by_digest[tombstone.digest], tombstone) for tombstone in found]
 
 
 def admit(session: Session, keys: Iterable[TombstoneKey]) -> None:

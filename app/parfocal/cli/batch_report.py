@@ -12,8 +12,8 @@ from sqlalchemy import select
 from parfocal.archive.handle import Archive
 from parfocal.cli.output import counted, print_json, printable, say
 from parfocal.db.base import Json
-from parfocal.db.batches import batched
-from parfocal.db.tables.slides import Slide
+from parfocal.db.batches import rows_where_in
+from parfocal.db.tables import Slide
 from parfocal.errors import ParfocalError
 from parfocal.ingest.fingerprints import DUPLICATE
 from parfocal.ingest.folders.scanning import Scan
@@ -38,19 +38,17 @@ class Outcome:
         names = "key", "id", "name", "relative_path", "status", "error_code", "error_message", "patient", "accession"
         columns = select(*(getattr(Slide, name) for name in names))
         with archive.read() as session:
-            for batch in batched(dict.fromkeys(slide_keys)):
-                for key, slide_id, name, path, status, code, message, *whose in session.execute(
-                    columns.where(Slide.key.in_(batch))
-                ):
-                    if refused and key in refused:
-                        code, message = refused[key].code, refused[key].message
-                    error = code and {"code": code, "message": message}
-                    slide: Json = {"id": slide_id, "name": name, "path": path, "status": status, "error": error}
-                    (outcome.duplicates if code == DUPLICATE else outcome.slides).append(slide)
-                    if code != DUPLICATE and (error or status != "ready"):
-                        outcome.faulty.append(slide)
-                    elif not (error or any(whose)):
-                        outcome.anonymous.append(name)
+            rows = rows_where_in(session, columns, Slide.key, dict.fromkeys(slide_keys))
+        for key, slide_id, name, path, status, code, message, *whose in rows:
+            if refused and key in refused:
+                code, message = refused[key].code, refused[key].message
+            error = code and {"code": code, "message": message}
+            slide: Json = {"id": slide_id, "name": name, "path": path, "status": status, "error": error}
+            (outcome.duplicates if code == DUPLICATE else outcome.slides).append(slide)
+            if code != DUPLICATE and (error or status != "ready"):
+                outcome.faulty.append(slide)
+            elif not (error or any(whose)):
+                outcome.anonymous.append(name)
         return outcome
 
     @property

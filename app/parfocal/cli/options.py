@@ -1,4 +1,4 @@
-"""Options that several commands take and checking them with the models that check REST requests."""
+"""Options that several commands take, and checking them with the models that check REST requests."""
 
 import os
 from collections.abc import Iterator

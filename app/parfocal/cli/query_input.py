@@ -11,7 +11,8 @@ from parfocal.cli.options import options_checked
 from parfocal.cli.output import say
 from parfocal.errors import InvalidInput, NotFound, TooLarge
 from parfocal.jobs.launch import embedded_workers
-from parfocal.metadata.lookup import find_slide
+from parfocal.metadata.listing import find_slide
+from parfocal.queries.by_file import indexed_copy, search_file
 from parfocal.queries.regions.ranking import search_image
 from parfocal.queries.replies import SearchReply
 from parfocal.queries.requests import ImageOptions, SearchOptions, SearchRequest
@@ -55,8 +56,6 @@ def _search_picture(archive: Archive, path: Path, request: SearchRequest, magnif
 def _indexed(archive: Archive, query: str) -> str | None:
     """The id of the slide that the query names, or None for a file from outside the archive."""
     if Path(query).is_file():
-        from parfocal.queries.by_file import indexed_copy
-
         slide = indexed_copy(archive, Path(query))
         return slide.id if slide else None
     with archive.read() as session:
@@ -67,8 +66,6 @@ def _indexed(archive: Archive, query: str) -> str | None:
 
 
 def _search_file(archive: Archive, path: Path, request: SearchRequest, fallback_mpp: float | None) -> SearchReply:
-    from parfocal.queries.by_file import search_file
-
     if request.region or request.like:
         raise InvalidInput(
             "invalid_request", "--region and --like need an indexed slide. Run `parfocal index` on this one first."

@@ -1,18 +1,11 @@
-"""The sheets that commands take, and what they say of them."""
+"""What commands say of the sheets that they have loaded."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from pathlib import Path
-from typing import TYPE_CHECKING, Self
 
 from parfocal.cli.output import counted, say
-
-if TYPE_CHECKING:
-    from parfocal.archive.handle import Archive
-    from parfocal.metadata.sheets.folders import FolderSheet
-    from parfocal.metadata.sheets.reading import Options
-    from parfocal.metadata.sheets.report import SheetReport
-
+from parfocal.metadata.sheets.folders import Sheets
+from parfocal.metadata.sheets.reading import listed
+from parfocal.metadata.sheets.report import SheetReport
 
 _MOST_IGNORED = 12
 _OUTCOMES = {
@@ -25,9 +18,7 @@ _OUTCOMES = {
 }
 
 
-def described(report: "SheetReport", *, changes: bool = True) -> str:
-    from parfocal.metadata.sheets.reading import listed
-
+def described(report: SheetReport, *, changes: bool = True) -> str:
     mapping = [f"{field} from '{heading}'" for field, heading in report.columns.items()]
     lines = [f"Columns: {', '.join(mapping + [f'{heading!r} kept' for heading in report.kept])}."]
     if report.ignored:
@@ -48,42 +39,9 @@ def described(report: "SheetReport", *, changes: bool = True) -> str:
     return "\n".join(lines + report.messages + ["This was a dry run: nothing was stored."] * (not report.applied))
 
 
-@dataclass(frozen=True)
-class Sheets:
-    """The sheet that a command was given, and those at the top of its folders."""
-
-    archive: "Archive"
-    sheets: Sequence["FolderSheet"]
-
-    @classmethod
-    def read(
-        cls,
-        archive: "Archive",
-        paths: Sequence[Path],
-        named: Path | None,
-        options: "Options | None" = None,
-        *,
-        skip_bad_rows: bool = False,
-    ) -> Self:
-        from parfocal.metadata.sheets.folders import read_sheets
-
-        return cls(archive, read_sheets(archive.settings, paths, named, options, skip_bad_rows=skip_bad_rows))
-
-    @property
-    def paths(self) -> set[Path]:
-        return {each.path for each in self.sheets}
-
-    def hold(self) -> None:
-        """Store the rows before their slides, so that each slide has its scale by the time it is indexed."""
-        for each in self.sheets:
-            each.load(self.archive, before_scan=True)
-
-    def apply(self) -> list["SheetReport"]:
-        return [each.load(self.archive) for each in self.sheets]
-
-    def announce(self, reports: Sequence["SheetReport"], said: Sequence["SheetReport"] = ()) -> None:
-        """Of a sheet that was applied again, only if that has changed what was `said`."""
-        known = [described(report, changes=False) for report in said]
-        for number, (each, report) in enumerate(zip(self.sheets, reports, strict=True)):
-            if (text := described(report, changes=False)) not in known[number : number + 1]:
-                say(f"Applied {each.path}. {text}")
+def announce(sheets: Sheets, reports: Sequence[SheetReport], said: Sequence[SheetReport] = ()) -> None:
+    """Of a sheet that was applied again, only if that has changed what was `said`."""
+    known = [described(report, changes=False) for report in said]
+    for number, (path, report) in enumerate(zip(sheets.by_path, reports, strict=True)):
+        if (text := described(report, changes=False)) not in known[number : number + 1]:
+            say(f"Applied {path}. {text}")

@@ -20,12 +20,13 @@ from parfocal.archive.recipes import check_configured_recipe
 from parfocal.cli.auditing import audit_command
 from parfocal.cli.batch_report import print_lines, scanned, skipped_lines
 from parfocal.cli.output import printable, say
-from parfocal.cli.sheets import Sheets
-from parfocal.db.tables.access import ApiKey
+from parfocal.cli.sheets import announce
+from parfocal.db.tables import ApiKey
 from parfocal.errors import Conflict, ParfocalError
 from parfocal.ingest.folders.scanning import scan
 from parfocal.jobs.launch import embedded_workers
 from parfocal.logs import configure_logging, log_uncaught_errors
+from parfocal.metadata.sheets.folders import Sheets
 from parfocal.settings import Settings, from_environment
 
 log = logging.getLogger(__name__)
@@ -41,7 +42,7 @@ def run_server(paths: Sequence[Path], host: str, port: int) -> None:
     if settings.embedded:  # In production only the workers need the weights.
         check_configured_recipe(archive)
     try:
-        sheets = Sheets.read(archive, paths, None)
+        sheets = Sheets(archive, paths)
     except ParfocalError as error:
         raise type(error)(error.code, f"A folder's metadata.csv was refused. {_details(error)}") from None
     tempfile.tempdir = str(settings.scratch)  # Uploads are spooled on the data disk, not in a small /tmp.
@@ -90,18 +91,18 @@ def _index(archive: Archive, paths: Sequence[Path], sheets: Sheets) -> None:
     """Only a terminal is told of files by name."""
     on_terminal = sys.stderr.isatty() and sys.stdout.isatty()
     try:
-        sheets.hold()
+        sheets.load(before_scan=True)
         for path in paths:
             found = scan(archive, path)
             if on_terminal:
                 say(scanned(path, found))
-                print_lines(skipped_lines([each for each in found.skipped if each.path not in sheets.paths]))
-        reports = sheets.apply()
+                print_lines(skipped_lines([each for each in found.skipped if each.path not in sheets.by_path]))
+        reports = sheets.load()
     except ParfocalError as error:
         log.error("Indexing did not start (%s). %s", error.code, _details(error))
         return
     if on_terminal:
-        sheets.announce(reports)
+        announce(sheets, reports)
         return
     for report in reports:
         counts = report.matched, len(report.unmatched), len(report.ambiguous)

@@ -17,8 +17,7 @@ from parfocal.cli.batch_report import Outcome
 from parfocal.cli.output import counted, roughly, say
 from parfocal.db.base import now
 from parfocal.db.database import state_of
-from parfocal.db.tables.jobs import Job, Worker
-from parfocal.db.tables.slides import Slide
+from parfocal.db.tables import Job, Slide, Worker
 from parfocal.errors import ParfocalError, Unavailable
 from parfocal.index import estimates
 from parfocal.index.refits import hasten_refit

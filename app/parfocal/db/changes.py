@@ -6,7 +6,7 @@ from sqlalchemy import insert, select
 from sqlalchemy.orm import Session
 
 from parfocal.db.database import state_of
-from parfocal.db.tables.state import Change
+from parfocal.db.tables import Change
 
 
 def record_changes(session: Session, slide_keys: Collection[int]) -> None:

@@ -9,7 +9,7 @@ import orjson
 from sqlalchemy import URL, Connection, Engine, create_engine, event, func, make_url, select
 from sqlalchemy.orm import Session, sessionmaker
 
-from parfocal.db.tables.state import State
+from parfocal.db.tables import State
 from parfocal.errors import InvalidInput
 from parfocal.settings import Settings
 

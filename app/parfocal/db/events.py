@@ -4,7 +4,7 @@ from typing import Literal
 
 from sqlalchemy.orm import Session
 
-from parfocal.db.tables.state import Event
+from parfocal.db.tables import Event
 
 EventType = Literal["slide.ready", "slide.needs_attention", "job.finished"]
 

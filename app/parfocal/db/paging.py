@@ -32,3 +32,9 @@ def newest_first(
     shown = rows[: paging.limit]
     next_cursor = str(getattr(shown[-1], key.key)) if len(rows) > paging.limit else None
     return Page(items=[show(row) for row in shown], next_cursor=next_cursor)
+
+
+def page_of(items: list[Item], paging: Paging) -> Page[Item]:
+    """For a list that is at hand whole."""
+    end = int(paging.cursor or 0) + paging.limit
+    return Page(items=items[end - paging.limit : end], next_cursor=str(end) if end < len(items) else None)

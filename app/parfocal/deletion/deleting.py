@@ -13,8 +13,7 @@ from parfocal.archive.handle import Archive
 from parfocal.archive.slides import get_slide, slide_path
 from parfocal.db.base import new_id
 from parfocal.db.paging import Page, Paging
-from parfocal.db.tables.audit import Tombstone
-from parfocal.db.tables.slides import Slide
+from parfocal.db.tables import Slide, Tombstone
 from parfocal.deletion.leftovers import remove_leftovers
 from parfocal.deletion.patient_records import records_of
 from parfocal.deletion.rows import Erasure

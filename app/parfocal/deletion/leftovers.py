@@ -12,7 +12,7 @@ from sqlalchemy import select
 from parfocal.archive.handle import Archive
 from parfocal.archive.scratch import abandoned, unfinished_folders
 from parfocal.archive.tombstones import by_upload, deleted_among
-from parfocal.db.tables.slides import Slide
+from parfocal.db.tables import Slide
 from parfocal.ingest.partial_files import partial_folder, partial_folders, remove_idle_transfers
 from parfocal.search.erasure import erase
 

@@ -7,10 +7,8 @@ from typing import Any
 from sqlalchemy import select
 from sqlalchemy.orm import InstrumentedAttribute, Session
 
-from parfocal.db.batches import rows_where_in
-from parfocal.db.tables.hospital import Case, PatientMerge
-from parfocal.db.tables.slides import Slide
-from parfocal.db.tables.statements import Statement
+from parfocal.db.batches import scalars_where_in
+from parfocal.db.tables import Case, PatientMerge, Slide, Statement
 from parfocal.errors import Conflict
 from parfocal.metadata.merges import merged_of, merges_into, survivors
 from parfocal.metadata.patients import Identity
@@ -91,4 +89,4 @@ def _issuer_in(statement: Statement) -> str | None:
 
 
 def _rows(session: Session, column: InstrumentedAttribute[Any], values: Iterable[Any]) -> list[Any]:
-    return [row for (row,) in rows_where_in(session, select(column.class_), column, values)]
+    return scalars_where_in(session, select(column.class_), column, values)

@@ -13,10 +13,7 @@ from parfocal.archive.slides import slide_path
 from parfocal.archive.tombstones import TombstoneKey
 from parfocal.db.changes import record_changes
 from parfocal.db.database import state_of
-from parfocal.db.tables.hospital import FetchedSeries, IdempotentRequest, SeenSeries
-from parfocal.db.tables.jobs import Job
-from parfocal.db.tables.slides import Slide, Term
-from parfocal.db.tables.statements import Statement
+from parfocal.db.tables import FetchedSeries, IdempotentRequest, Job, SeenSeries, Slide, Statement, Term
 from parfocal.deletion.leftovers import Leftovers
 from parfocal.deletion.patient_records import PatientRecords
 from parfocal.evaluation.records import forget_labels

@@ -9,8 +9,7 @@ from pydantic_core import to_json
 from sqlalchemy import delete, select
 from sqlalchemy.orm import Session
 
-from parfocal.db.tables.evaluations import EvaluationRow
-from parfocal.db.tables.jobs import Job
+from parfocal.db.tables import EvaluationRow, Job
 from parfocal.errors import NotFound
 from parfocal.index.generations import Generation, active_generation, load_generation
 from parfocal.jobs import kinds

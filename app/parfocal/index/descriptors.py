@@ -8,8 +8,7 @@ from sqlalchemy.orm import Session
 from parfocal.archive.packing import by_magnification, pack, unpack
 from parfocal.db.batches import batched
 from parfocal.db.database import BATCH_ROWS
-from parfocal.db.tables.features import DescriptorRow
-from parfocal.db.tables.slides import Slide
+from parfocal.db.tables import DescriptorRow, Slide
 from parfocal.metadata.search_labels import LABEL_COLUMNS, labels_of
 from parfocal.search.entries import Descriptor, Entry
 

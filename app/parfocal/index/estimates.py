@@ -7,9 +7,7 @@ from sqlalchemy import Row, func, select
 from sqlalchemy.orm import Session
 
 from parfocal.db.database import state_of
-from parfocal.db.tables.features import BagRow, DescriptorRow
-from parfocal.db.tables.jobs import Job
-from parfocal.db.tables.slides import Preview
+from parfocal.db.tables import BagRow, DescriptorRow, Job, Preview
 from parfocal.jobs import kinds
 
 _SAMPLE_SLIDES = 50

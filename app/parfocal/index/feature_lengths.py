@@ -10,7 +10,7 @@ from sqlalchemy import select
 from parfocal.archive.bags import stream_bags
 from parfocal.archive.handle import Archive
 from parfocal.archive.recipes import current_recipe
-from parfocal.db.tables.slides import Slide
+from parfocal.db.tables import Slide
 
 # Of the encoders measured, ResNet-50 varies most: 1.8 times between slides, and 2.4 times for a single patch.
 _MOST_RATIO, _MOST_RATIO_OF_A_PATCH = 5, 10

@@ -11,8 +11,7 @@ from sqlalchemy import select
 from sqlalchemy.orm import Session
 
 from parfocal.archive.bags import Bags, load_bags
-from parfocal.db.tables.features import DescriptorRow, GenerationRow
-from parfocal.db.tables.slides import Slide
+from parfocal.db.tables import DescriptorRow, GenerationRow, Slide
 from parfocal.index.descriptors import replace_descriptors
 from parfocal.index.feature_lengths import Lengths, alike
 from parfocal.index.generations import Generation, load_generation, median_vector

@@ -13,7 +13,7 @@ from parfocal.archive.bags import Bags, features_of
 from parfocal.archive.packing import pack, unpack
 from parfocal.db.base import Json
 from parfocal.db.database import state_of
-from parfocal.db.tables.features import GenerationRow
+from parfocal.db.tables import GenerationRow
 from parfocal.search.choices import Method
 from parfocal.search.entries import Descriptor
 from parfocal.search.evaluation.advice import Advice

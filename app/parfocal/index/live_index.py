@@ -3,15 +3,16 @@
 import logging
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
-from threading import Event, Lock, Thread
+from threading import Event, Lock
 
 from sqlalchemy.orm import Session
 
 from parfocal.archive.handle import Archive
+from parfocal.background import in_background
 from parfocal.db.database import Database, state_of
-from parfocal.db.tables.features import GenerationRow
+from parfocal.db.tables import GenerationRow
 from parfocal.errors import Conflict
 from parfocal.index.generations import active_generation
 from parfocal.index.snapshots import Snapshots, View, lineage_of
@@ -56,17 +57,9 @@ class LiveIndex:
                 if self._view and self._view.lineage == compacted.lineage:
                     self._advance(session, compacted)
 
-    @contextmanager
-    def maintained(self) -> Iterator[None]:
+    def maintained(self) -> AbstractContextManager[None]:
         """For a server: a thread loads the index and keeps it tidy, so that requests seldom have to."""
-        stop = Event()
-        thread = Thread(target=self._maintain, args=(stop,), name="live-index", daemon=True)
-        thread.start()
-        try:
-            yield
-        finally:
-            stop.set()
-            thread.join(timeout=5)  # A snapshot left half written is never read.
+        return in_background("live-index", self._maintain, patience_seconds=5)  # A half-written snapshot is never read.
 
     def _maintain(self, stop: Event) -> None:
         pause, failing = 0.0, False

@@ -8,9 +8,7 @@ from parfocal.archive.recipes import record_recipe, refuse_slide_files_if_import
 from parfocal.archive.status import LEFT_OUT, ask_for_attention
 from parfocal.db.batches import batched
 from parfocal.db.database import state_of
-from parfocal.db.tables.features import BagRow, GenerationRow
-from parfocal.db.tables.jobs import Job
-from parfocal.db.tables.slides import Slide
+from parfocal.db.tables import BagRow, GenerationRow, Job, Slide
 from parfocal.errors import Conflict
 from parfocal.jobs import kinds
 from parfocal.jobs.queue import Priority, cancel, enqueue, enqueue_for_slides

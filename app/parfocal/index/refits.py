@@ -8,9 +8,7 @@ from sqlalchemy.orm import Session
 
 from parfocal.archive.handle import Archive
 from parfocal.db.base import AT_ONCE, now
-from parfocal.db.tables.features import GenerationRow
-from parfocal.db.tables.jobs import Job
-from parfocal.db.tables.slides import Slide
+from parfocal.db.tables import GenerationRow, Job, Slide
 from parfocal.index.generations import active_generation
 from parfocal.jobs import kinds
 from parfocal.jobs.dispatch import wake_after_commit

@@ -10,8 +10,7 @@ from sqlalchemy import select
 
 from parfocal.archive.bags import features_of, stream_bags
 from parfocal.archive.handle import Archive
-from parfocal.db.tables.features import BagRow
-from parfocal.db.tables.slides import Slide
+from parfocal.db.tables import BagRow, Slide
 from parfocal.index.feature_lengths import Lengths, alike
 from parfocal.index.generations import Generation, median_vector
 from parfocal.metadata.search_labels import LABEL_COLUMNS, labels_of

@@ -9,8 +9,7 @@ from sqlalchemy.orm import Session
 from parfocal.archive.bags import Bags, patch_counts, store_bags
 from parfocal.db.changes import record_changes
 from parfocal.db.database import state_of
-from parfocal.db.tables.features import GenerationRow
-from parfocal.db.tables.slides import Slide
+from parfocal.db.tables import GenerationRow, Slide
 from parfocal.index.descriptors import replace_descriptors
 from parfocal.index.first_fit import add_missing_hashes, fit_again_if_few
 from parfocal.index.generations import Generation, add_generation

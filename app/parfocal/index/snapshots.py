@@ -14,8 +14,7 @@ from sqlalchemy.orm import Session
 
 from parfocal.db.changes import changed_since
 from parfocal.db.database import state_of
-from parfocal.db.tables.features import DescriptorRow, GenerationRow
-from parfocal.db.tables.state import Change
+from parfocal.db.tables import Change, DescriptorRow, GenerationRow
 from parfocal.index.descriptors import entries
 from parfocal.index.generations import Generation, load_generation
 from parfocal.search.erasure import erase

@@ -6,8 +6,8 @@ from sqlalchemy import delete, select
 from sqlalchemy.orm import Session
 
 from parfocal.archive.status import drop_features, mark_faulty, queue_indexing
-from parfocal.db.batches import rows_where_in
-from parfocal.db.tables.slides import Preview, Slide
+from parfocal.db.batches import scalars_where_in
+from parfocal.db.tables import Preview, Slide
 from parfocal.errors import SlideError
 from parfocal.jobs.queue import Priority
 from parfocal.metadata.patients import regroup
@@ -45,10 +45,10 @@ def record_fingerprints(
     for slide in replaced:
         drop_features(session, slide)
         session.execute(delete(Preview).where(Preview.slide_key == slide.key))
-    left = rows_where_in(session, select(Slide), Slide.duplicate_of_key, [slide.key for slide in replaced])
-    for (copy,) in left:
+    left = scalars_where_in(session, select(Slide), Slide.duplicate_of_key, [slide.key for slide in replaced])
+    for copy in left:
         copy.duplicate_of_key = None
-    queue_indexing(session, [copy for (copy,) in left], Priority.BACKLOG)
+    queue_indexing(session, left, Priority.BACKLOG)
 
     groups = [slide.patient_group for slide in contents]
     for slide, content in contents.items():

@@ -10,9 +10,7 @@ from parfocal.archive import tombstones
 from parfocal.archive.bags import Bags
 from parfocal.archive.status import ask_for_attention, mark_ready
 from parfocal.db.database import state_of
-from parfocal.db.tables.audit import Tombstone
-from parfocal.db.tables.slides import Preview, Slide
-from parfocal.db.tables.statements import Statement
+from parfocal.db.tables import Preview, Slide, Statement, Tombstone
 from parfocal.errors import SlideError
 from parfocal.index.recipe_change import follow_indexing
 from parfocal.index.searchable import make_searchable

@@ -18,9 +18,7 @@ from parfocal.archive.slides import SlideView
 from parfocal.archive.status import queue_indexing
 from parfocal.archive.tombstones import TombstoneKey, admit, by_content, by_file, by_size, by_stamp, deleted_among
 from parfocal.db.base import new_id
-from parfocal.db.tables.jobs import Job
-from parfocal.db.tables.slides import Origin, Slide
-from parfocal.db.tables.statements import StatementSource
+from parfocal.db.tables import Job, Origin, Slide, StatementSource
 from parfocal.errors import InvalidInput
 from parfocal.ingest.folders.registering import Registrar
 from parfocal.jobs import kinds
@@ -30,6 +28,7 @@ from parfocal.metadata.editing import describe_slide
 from parfocal.metadata.fields import Metadata
 from parfocal.metadata.sheets.matching import give_rows_to_upload
 from parfocal.slides.discovery import SlideFile, fingerprint, slide_file
+from parfocal.slides.zips import unpack
 from parfocal.text import tidy
 
 _INDEX_SUFFIXES = (".mrxs", ".vms", ".vmu")
@@ -77,8 +76,6 @@ def add_upload(archive: Archive, filename: str, save: Callable[[Path], object], 
     with upload_folder(archive) as folder:
         save(folder / name)
         if name.lower().endswith(".zip"):
-            from parfocal.slides.zips import unpack
-
             file = unpack(folder / name, folder / "unzipped", archive.settings.max_unzipped_bytes)
             (folder / name).unlink()
         else:

@@ -20,8 +20,7 @@ from parfocal.archive.recipes import refuse_slide_files_if_imported
 from parfocal.archive.slides import SlideView
 from parfocal.archive.tombstones import admit
 from parfocal.db.base import new_id, now
-from parfocal.db.tables.hospital import UploadRow
-from parfocal.db.tables.slides import Slide
+from parfocal.db.tables import Slide, UploadRow
 from parfocal.errors import Conflict, InvalidInput, NotFound, TooLarge
 from parfocal.file_names import DICOM_SUFFIXES, SLIDE_SUFFIXES
 from parfocal.ingest.intake import add_upload, latest_indexing, refuse_empty, upload_name

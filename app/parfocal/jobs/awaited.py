@@ -7,7 +7,7 @@ from sqlalchemy import delete, select
 
 from parfocal.db.base import now
 from parfocal.db.database import Database
-from parfocal.db.tables.jobs import Job, Lane
+from parfocal.db.tables import Job, Lane
 from parfocal.errors import Unavailable
 from parfocal.jobs.faults import stored_fault
 from parfocal.jobs.kinds import Kind, Payload

@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, get_args
 
 from sqlalchemy.orm import Session
 
-from parfocal.db.tables.jobs import Lane
+from parfocal.db.tables import Lane
 from parfocal.settings import Settings
 
 if TYPE_CHECKING:

@@ -4,11 +4,13 @@ import logging
 import os
 import subprocess
 import sys
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from threading import Event, Thread
+from collections.abc import Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from functools import partial
+from threading import Event
 
-from parfocal.db.tables.jobs import Lane
+from parfocal.background import in_background
+from parfocal.db.tables import Lane
 from parfocal.settings import Settings
 
 SUPERVISOR = "parfocal_workers.runtime.supervisor"
@@ -34,20 +36,9 @@ def start_process(
     )
 
 
-@contextmanager
-def embedded_workers(settings: Settings) -> Iterator[None]:
+def embedded_workers(settings: Settings) -> AbstractContextManager[None]:
     """See that jobs are run for the length of the block. In production that is `parfocal worker`'s part."""
-    if settings.embedded:
-        stopping = Event()
-        keeper = Thread(target=_keep_supervisor, args=(settings, stopping), name="supervisor", daemon=True)
-        keeper.start()
-        try:
-            yield
-        finally:
-            stopping.set()
-            keeper.join()
-    else:
-        yield
+    return in_background("supervisor", partial(_keep_supervisor, settings)) if settings.embedded else nullcontext()
 
 
 def _keep_supervisor(settings: Settings, stopping: Event) -> None:

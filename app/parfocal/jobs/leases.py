@@ -15,8 +15,7 @@ from sqlalchemy.orm import Session, aliased
 
 from parfocal.db.base import AT_ONCE, Json, UtcTime, new_id, now
 from parfocal.db.database import Database
-from parfocal.db.tables.jobs import Job, Lane
-from parfocal.db.tables.state import State
+from parfocal.db.tables import Job, Lane, State
 from parfocal.errors import ParfocalError
 from parfocal.jobs.faults import DATABASE_AWAY
 from parfocal.jobs.kinds import Kind, Payload
@@ -91,6 +90,11 @@ class Lease:
         job.result, job.attachment = result, attachment
         finish(session, job, "succeeded")
         self.succeeded = True
+
+    def finish(self, result: Json | None = None, attachment: bytes | None = None) -> None:
+        """For a job that has nothing else to commit."""
+        with self.write() as session:
+            self.succeed(session, result, attachment)
 
     @property
     def _held(self) -> ColumnElement[bool]:

@@ -9,7 +9,7 @@ from sqlalchemy.orm import Session
 
 from parfocal.db.base import now
 from parfocal.db.events import emit
-from parfocal.db.tables.jobs import Job, JobStatus, Lane
+from parfocal.db.tables import Job, JobStatus, Lane
 from parfocal.errors import NotFound, ParfocalError
 from parfocal.jobs.dispatch import wake_after_commit
 from parfocal.jobs.kinds import Kind, Payload

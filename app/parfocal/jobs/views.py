@@ -6,7 +6,7 @@ from typing import Self
 from pydantic import BaseModel
 
 from parfocal.db.base import Json
-from parfocal.db.tables.jobs import Job, JobStatus
+from parfocal.db.tables import Job, JobStatus
 
 
 class Fault(BaseModel):

@@ -11,7 +11,7 @@ from sqlalchemy.orm import Session
 
 from parfocal.db.base import now
 from parfocal.db.database import Database
-from parfocal.db.tables.jobs import Job, Lane, Worker
+from parfocal.db.tables import Job, Lane, Worker
 from parfocal.errors import ParfocalError
 from parfocal.jobs.faults import THE_HOSTS_FAULT, WORKER_CRASHING
 from parfocal.jobs.views import Fault

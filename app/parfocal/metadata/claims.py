@@ -11,10 +11,8 @@ from sqlalchemy.orm import InstrumentedAttribute, Session
 
 from parfocal.archive.tombstones import TombstoneKey, pseudonyms
 from parfocal.db.base import Json
-from parfocal.db.batches import rows_where_in
-from parfocal.db.tables.hospital import Case
-from parfocal.db.tables.slides import Slide
-from parfocal.db.tables.statements import KeyField, Statement, StatementSource
+from parfocal.db.batches import grouped, rows_where_in, scalars_where_in
+from parfocal.db.tables import Case, KeyField, Slide, Statement, StatementSource
 from parfocal.metadata.merges import survivors
 from parfocal.metadata.patients import Identity, issuers_may_match
 
@@ -49,13 +47,6 @@ def read_claims(session: Session, column: InstrumentedAttribute[Any], values: It
     return sorted(map(Claim._make, rows_where_in(session, _CLAIMS, column, values)), key=lambda claim: claim.id)
 
 
-def grouped(claims: Iterable[Claim], by: str) -> dict[Any, list[Claim]]:
-    groups = defaultdict(list)
-    for claim in claims:
-        groups[getattr(claim, by)].append(claim)
-    return groups
-
-
 def issuers_of(session: Session, patients: Collection[str | None]) -> dict[str, set[str]]:
     """Those that slides give with each of these identifiers."""
     issuers = defaultdict(set)
@@ -71,7 +62,7 @@ class Claims:
     by_content: dict[str | None, list[Claim]]
     by_accession: dict[str | None, list[Claim]]
     by_patient: dict[str, list[Claim]]
-    cases: dict[str | None, Case]
+    cases: dict[str, Case]
     survivors: dict[Identity, Identity]
     issuers: dict[str, set[str]]
     pseudonym: Callable[[TombstoneKey], str]
@@ -81,7 +72,7 @@ class Claims:
         own = read_claims(session, Statement.slide_key, slide_keys)
         of_content = read_claims(session, Statement.content, contents)
         accessions = {claim.stated.get("accession") for claim in (*own, *of_content)}
-        cases = {row[0].accession: row[0] for row in rows_where_in(session, select(Case), Case.accession, accessions)}
+        cases = {case.accession: case for case in scalars_where_in(session, select(Case), Case.accession, accessions)}
         of_accession = [
             each for each in read_claims(session, Statement.key, accessions) if each.key_field == "accession"
         ]

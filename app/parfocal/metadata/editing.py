@@ -8,8 +8,7 @@ from sqlalchemy.orm import Session
 
 from parfocal.archive.tombstones import admit
 from parfocal.db.base import Json
-from parfocal.db.tables.slides import Slide
-from parfocal.db.tables.statements import StatementSource
+from parfocal.db.tables import Slide, StatementSource
 from parfocal.jobs.queue import Priority
 from parfocal.metadata.claims import Claim, ClaimSource
 from parfocal.metadata.fields import KEPT, LABELS, Metadata, same

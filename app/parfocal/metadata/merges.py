@@ -5,8 +5,8 @@ from collections.abc import Collection
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
-from parfocal.db.batches import rows_where_in
-from parfocal.db.tables.hospital import PatientMerge
+from parfocal.db.batches import scalars_where_in
+from parfocal.db.tables import PatientMerge
 from parfocal.metadata.patients import Identity
 
 
@@ -34,7 +34,7 @@ def survivor(session: Session, identity: Identity) -> Identity:
 
 def survivors(session: Session, patients: Collection[str | None]) -> dict[Identity, Identity]:
     """For those of these identifiers that were merged away, under any issuer."""
-    merged = [merged_of(row[0]) for row in rows_where_in(session, select(PatientMerge), PatientMerge.patient, patients)]
+    merged = map(merged_of, scalars_where_in(session, select(PatientMerge), PatientMerge.patient, patients))
     return {identity: survivor(session, identity) for identity in merged}
 
 

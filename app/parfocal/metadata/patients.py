@@ -13,10 +13,9 @@ from sqlalchemy import select
 from sqlalchemy.orm import Session
 
 from parfocal.archive.tombstones import TombstoneKey, by_accession, pseudonyms
-from parfocal.db.batches import rows_where_in, update_each
+from parfocal.db.batches import rows_where_in, scalars_where_in, update_each
 from parfocal.db.changes import record_changes
-from parfocal.db.tables.hospital import PatientMerge
-from parfocal.db.tables.slides import Slide
+from parfocal.db.tables import PatientMerge, Slide
 
 _ANY_ISSUER = "\t"
 """Stored text holds no tabs."""
@@ -105,9 +104,7 @@ def _reachable(session: Session, wanted: dict[str, set[Any]]) -> tuple[list[Any]
             slides |= {row.key: row for row in rows_where_in(session, _TIED, getattr(Slide, name), values)}
             asked[name] |= values
         for side in (PatientMerge.patient, PatientMerge.into_patient) if any_merges else ():
-            merges.update(
-                row[0] for row in rows_where_in(session, select(PatientMerge), side, wanted.get("patient", ()))
-            )
+            merges.update(scalars_where_in(session, select(PatientMerge), side, wanted.get("patient", ())))
         seen = {
             name: {getattr(row, name) for row in slides.values()} for name in ("patient", "accession", "fingerprint")
         }

@@ -11,8 +11,9 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from parfocal.db.tables.hospital import Case
-from parfocal.metadata.claims import Claim, Claims, claim_of, grouped
+from parfocal.db.batches import grouped
+from parfocal.db.tables import Case
+from parfocal.metadata.claims import Claim, Claims, claim_of
 from parfocal.metadata.fields import same
 from parfocal.metadata.patients import Identity
 

@@ -9,9 +9,9 @@ from sqlalchemy.orm import Session
 from parfocal.archive.slides import slides_by_key
 from parfocal.archive.status import queue_indexing, show_doubts
 from parfocal.db.base import Json
-from parfocal.db.batches import batched, rows_where_in, update_each
+from parfocal.db.batches import batched, rows_where_in, scalars_where_in, update_each
 from parfocal.db.changes import record_changes
-from parfocal.db.tables.slides import Slide
+from parfocal.db.tables import Slide
 from parfocal.jobs.queue import Priority
 from parfocal.metadata.claims import Claims
 from parfocal.metadata.fields import IDENTIFIERS, KEPT, LABELS
@@ -47,7 +47,7 @@ def description_of(session: Session, slide: Slide) -> Description:
 
 
 def keys_where_in(session: Session, column: str, values: Collection[Any]) -> list[int]:
-    return [key for (key,) in rows_where_in(session, select(Slide.key), getattr(Slide, column), values)]
+    return scalars_where_in(session, select(Slide.key), getattr(Slide, column), values)
 
 
 def _refresh(session: Session, keys: list[int], priority: Priority) -> list[Refreshed]:

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from parfocal.db.tables.slides import Slide
+from parfocal.db.tables import Slide
 from parfocal.metadata.fields import IDENTIFIERS, LABELS
 from parfocal.search.entries import GROUP, VOTE
 

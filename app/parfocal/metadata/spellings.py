@@ -6,9 +6,9 @@ from typing import Any
 from sqlalchemy import ColumnElement, select, update
 from sqlalchemy.orm import InstrumentedAttribute, Session
 
+from parfocal.db.batches import scalars_where_in
 from parfocal.db.changes import record_changes
-from parfocal.db.database import BATCH_ROWS
-from parfocal.db.tables.slides import Slide, Term
+from parfocal.db.tables import Slide, Term
 from parfocal.metadata.fields import LABELS, label_key
 from parfocal.text import tidy
 
@@ -26,9 +26,8 @@ class Spellings:
         self._known |= dict.fromkeys(wanted - self._known.keys())
         for field in {field for field, _ in wanted}:
             texts = [text for each, text in wanted if each == field]
-            for start in range(0, len(texts), BATCH_ROWS):
-                terms = select(Term).where(Term.field == field, Term.folded.in_(texts[start : start + BATCH_ROWS]))
-                self._known |= {(field, term.folded): term.spelling for term in self._session.scalars(terms)}
+            terms = scalars_where_in(self._session, select(Term).filter_by(field=field), Term.folded, texts)
+            self._known |= {(field, term.folded): term.spelling for term in terms}
 
     def find(self, field: str, text: str) -> str:
         return self._stored(field, text) or text

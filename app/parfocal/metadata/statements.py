@@ -7,8 +7,7 @@ from sqlalchemy import bindparam, insert, select, update
 from sqlalchemy.orm import Session
 
 from parfocal.db.base import Json, now
-from parfocal.db.tables.slides import Slide
-from parfocal.db.tables.statements import Statement, StatementSource
+from parfocal.db.tables import Slide, Statement, StatementSource
 
 
 def content_of_file(slide: Any) -> str | None:

@@ -10,8 +10,7 @@ from parfocal.access.audit import Action, EntryView, collect
 from parfocal.archive.handle import Archive
 from parfocal.archive.tombstones import by_accession, pseudonyms
 from parfocal.db.paging import Page, Paging, newest_first
-from parfocal.db.tables.audit import AuditEntry
-from parfocal.db.tables.slides import Slide
+from parfocal.db.tables import AuditEntry, Slide
 from parfocal.text import Text
 
 
@@ -39,10 +38,7 @@ def list_entries(archive: Archive, asked: AuditQuery) -> Page[EntryView]:
     query = select(AuditEntry)
     if asked.actor:
         query = query.where((AuditEntry.actor == asked.actor) | (AuditEntry.actor_id == asked.actor))
-    if asked.action:
-        query = query.where(AuditEntry.action == asked.action)
-    if asked.target:
-        query = query.where(AuditEntry.target == asked.target)
+    query = query.filter_by(**asked.model_dump(include={"action", "target"}, exclude_none=True))
     if asked.since:
         query = query.where(AuditEntry.at >= asked.since)
     if asked.until:

@@ -11,9 +11,7 @@ from parfocal.archive.status import LEFT_OUT
 from parfocal.db.base import AT_ONCE
 from parfocal.db.database import state_of
 from parfocal.db.paging import Page, Paging, newest_first
-from parfocal.db.tables.jobs import Job, JobStatus
-from parfocal.db.tables.slides import Root, Slide
-from parfocal.db.tables.state import State
+from parfocal.db.tables import Job, JobStatus, Root, Slide, State
 from parfocal.errors import Conflict
 from parfocal.index.estimates import seconds_for
 from parfocal.ingest.fingerprints import DUPLICATE

@@ -17,9 +17,9 @@ from parfocal.access import audit
 from parfocal.archive.handle import Archive
 from parfocal.archive.recipes import stored_recipe
 from parfocal.db.base import Base, is_id, now
-from parfocal.db.batches import batched
+from parfocal.db.batches import scalars_where_in
 from parfocal.db.database import state_of
-from parfocal.db.tables.slides import Root, Slide
+from parfocal.db.tables import Root, Slide
 from parfocal.deletion.leftovers import retry_emptying_write_ahead_log
 from parfocal.errors import Conflict, InvalidInput, NotFound
 from parfocal.file_names import on_disk, storable
@@ -129,9 +129,7 @@ def _trained_models(session: Session) -> set[str]:
 def _still_there(archive: Archive, slide_ids: Collection[str]) -> list[str]:
     """A slide that was deleted while the backup ran took its files with it, and is not missed."""
     with archive.read() as session:
-        return [
-            each for ids in batched(slide_ids) for each in session.scalars(select(Slide.id).where(Slide.id.in_(ids)))
-        ]
+        return scalars_where_in(session, select(Slide.id), Slide.id, slide_ids)
 
 
 def _files_under(path: Path, left_out: Collection[Path]) -> Iterator[Path]:

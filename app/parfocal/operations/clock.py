@@ -10,9 +10,17 @@ from sqlalchemy.orm import InstrumentedAttribute, Session
 from parfocal.access.sessions import LINK_HOURS
 from parfocal.archive.handle import Archive
 from parfocal.db.base import now
-from parfocal.db.tables.access import BrowserSession
-from parfocal.db.tables.hospital import Delivery, IdempotentRequest, Pacs, SeenSeries, UploadRow, Webhook
-from parfocal.db.tables.jobs import Job, Worker
+from parfocal.db.tables import (
+    BrowserSession,
+    Delivery,
+    IdempotentRequest,
+    Job,
+    Pacs,
+    SeenSeries,
+    UploadRow,
+    Webhook,
+    Worker,
+)
 from parfocal.jobs import kinds
 from parfocal.settings import Settings
 

@@ -15,8 +15,7 @@ from parfocal.archive.recipes import current_recipe, named_recipe
 from parfocal.archive.roots import is_reachable
 from parfocal.db.base import now
 from parfocal.db.database import state_of
-from parfocal.db.tables.jobs import Job
-from parfocal.db.tables.slides import Root, Slide
+from parfocal.db.tables import Job, Root, Slide
 from parfocal.errors import ParfocalError
 from parfocal.file_names import on_disk
 from parfocal.ingest.folders.watching import WatchSettings

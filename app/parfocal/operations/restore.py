@@ -18,8 +18,7 @@ from parfocal.archive.scratch import scratch_folder
 from parfocal.archive.status import follow_job
 from parfocal.db.base import Base, new_id
 from parfocal.db.database import state_of
-from parfocal.db.tables.access import BrowserSession
-from parfocal.db.tables.jobs import Worker
+from parfocal.db.tables import BrowserSession, Worker
 from parfocal.errors import Conflict, InvalidInput
 from parfocal.file_names import on_disk
 from parfocal.jobs.leases import release, running

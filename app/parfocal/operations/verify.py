@@ -15,11 +15,9 @@ from parfocal.archive.handle import Archive
 from parfocal.archive.roots import is_reachable
 from parfocal.archive.slides import slide_path
 from parfocal.archive.status import mark_faulty, queue_indexing
-from parfocal.db.batches import batched
+from parfocal.db.batches import batched, scalars_where_in
 from parfocal.db.database import state_of
-from parfocal.db.tables.features import BagRow, DescriptorRow, RecipeRow
-from parfocal.db.tables.jobs import Job
-from parfocal.db.tables.slides import Root, Slide
+from parfocal.db.tables import BagRow, DescriptorRow, Job, RecipeRow, Root, Slide
 from parfocal.errors import Conflict, SlideError
 from parfocal.file_names import on_disk
 from parfocal.index.descriptors import entries
@@ -127,12 +125,10 @@ class Verification:
         away = {root_id: path for root_id, path in away.items() if not is_reachable(on_disk(path))}
         self._found["root_unreachable"] += away.values()
         strays = set(self._settled_upload_folders())
-        for start in range(0, len(keys), _SLIDES_AT_ONCE):
-            report(start / len(keys))
+        for done, batch in enumerate(batched(keys, _SLIDES_AT_ONCE)):
+            report(done * _SLIDES_AT_ONCE / len(keys))
             with self._archive.read() as session:
-                slides = session.scalars(
-                    select(Slide).where(Slide.key.in_(keys[start : start + _SLIDES_AT_ONCE]))
-                ).all()
+                slides = session.scalars(select(Slide).where(Slide.key.in_(batch))).all()
                 self._check_rows(session, slides)
                 on_hand = [slide for slide in slides if slide.relative_path and slide.root_id not in away]
                 paths = [slide_path(session, self._archive.settings, slide) for slide in on_hand]
@@ -193,9 +189,9 @@ class Verification:
         return None
 
     def _check_scale(self) -> None:
-        for keys in batched(sorted(misscaled_slides(self._archive))):
-            with self._archive.read() as session:
-                self._found["wrong_scale"] += session.scalars(select(Slide.id).where(Slide.key.in_(keys)))
+        keys = sorted(misscaled_slides(self._archive))
+        with self._archive.read() as session:
+            self._found["wrong_scale"] += scalars_where_in(session, select(Slide.id), Slide.key, keys)
 
     def _check_index(self) -> None:
         with suppress(Conflict), live_index(self._archive).reading() as (session, view):

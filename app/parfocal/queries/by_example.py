@@ -8,7 +8,7 @@ from sqlalchemy.orm import Session
 
 from parfocal.archive.handle import Archive
 from parfocal.archive.slides import get_slide
-from parfocal.db.tables.slides import Slide
+from parfocal.db.tables import Slide
 from parfocal.errors import Conflict
 from parfocal.index.descriptors import entries
 from parfocal.index.live_index import live_index

@@ -6,7 +6,7 @@ from sqlalchemy import select
 
 from parfocal.archive.handle import Archive
 from parfocal.archive.packing import by_magnification, unpack
-from parfocal.db.tables.slides import Slide
+from parfocal.db.tables import Slide
 from parfocal.errors import Conflict
 from parfocal.index.live_index import live_index
 from parfocal.jobs import kinds

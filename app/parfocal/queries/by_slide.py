@@ -10,7 +10,7 @@ from sqlalchemy.orm import Session
 from parfocal.archive.bags import features_of, load_bags
 from parfocal.archive.handle import Archive
 from parfocal.archive.slides import get_slide, not_indexed
-from parfocal.db.tables.slides import Slide
+from parfocal.db.tables import Slide
 from parfocal.index.descriptors import entries
 from parfocal.index.live_index import live_index
 from parfocal.index.snapshots import View

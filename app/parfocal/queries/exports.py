@@ -9,7 +9,7 @@ from sqlalchemy import select
 from sqlalchemy.orm import Session
 
 from parfocal.db.base import Json
-from parfocal.db.tables.slides import Slide
+from parfocal.db.tables import Slide
 from parfocal.errors import NotFound
 from parfocal.metadata.fields import LABELS
 from parfocal.queries.requests import Region, SlideId

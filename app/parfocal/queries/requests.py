@@ -2,11 +2,11 @@
 
 from typing import Annotated, Literal
 
-from pydantic import ConfigDict, Field
+from pydantic import Field
 
 from parfocal.search.choices import Exclusion, Method
 from parfocal.settings import MAX_K
-from parfocal.validation import StrictModel
+from parfocal.validation import StrictModel, with_examples
 from parfocal_models.choices import Magnification
 
 FilterField = Literal["site", "diagnosis", "institution", "stain", "preparation", "patient", "accession"]
@@ -44,9 +44,7 @@ class SearchOptions(StrictModel):
 
 
 class SearchRequest(SearchOptions):
-    model_config = ConfigDict(
-        json_schema_extra={"examples": [{"slide_id": "3f2c9d0e8b7a4c1d9e6f5a4b3c2d1e0f", "method": "multi", "k": 5}]}
-    )
+    model_config = with_examples({"slide_id": "3f2c9d0e8b7a4c1d9e6f5a4b3c2d1e0f", "method": "multi", "k": 5})
 
     slide_id: SlideId
     region: Region | None = Field(None, description="Search by this part of the slide alone.")

@@ -5,16 +5,14 @@ from collections.abc import Collection
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
-from parfocal.db.tables.slides import Slide
+from parfocal.db.tables import Slide
 from parfocal.errors import InvalidInput
 from parfocal.metadata.fields import IDENTIFIERS
 from parfocal.metadata.search_labels import labels_of
 from parfocal.metadata.spellings import has_any, stored_filters
 from parfocal.queries.requests import SearchOptions
-from parfocal.search.entries import GROUP
+from parfocal.search.entries import EXCLUDED_LABELS
 from parfocal.search.query import Scope
-
-_EXCLUDED = {"slide": (), "patient": (GROUP,), "institution": (GROUP, "institution")}
 
 
 def scope_of(session: Session, query: Slide | None, options: SearchOptions, warnings: list[str]) -> Scope:
@@ -31,7 +29,7 @@ def scope_of(session: Session, query: Slide | None, options: SearchOptions, warn
         filters=filters,
         only_keys=session.scalars(select(Slide.key).where(*named)).all() if named else None,
         excluded_keys=[query.key] if query else [],
-        excluded_labels={field: value for field in _EXCLUDED[options.exclude] if (value := labels.get(field))},
+        excluded_labels={field: value for field in EXCLUDED_LABELS[options.exclude] if (value := labels.get(field))},
         best_per_group=options.group == "patient",
     )
 

@@ -7,7 +7,7 @@ from sqlalchemy import func, select
 from sqlalchemy.orm import Session
 
 from parfocal.archive.recipes import current_recipe
-from parfocal.db.tables.slides import Slide
+from parfocal.db.tables import Slide
 from parfocal.queries.replies import WARNINGS
 
 _SAMPLE = 200

@@ -8,16 +8,7 @@ import numpy as np
 import orjson
 from numpy.typing import NDArray
 
-from parfocal.search.columns import (
-    CHUNK_SLIDES,
-    KEYS,
-    LABELS,
-    Columns,
-    Rows,
-    count_column,
-    label_column,
-    label_id,
-)
+from parfocal.search.columns import CHUNK_SLIDES, KEYS, LABELS, Columns, Rows, count_column, label_column, label_id
 from parfocal.search.entries import Labels
 from parfocal.search.query import Scope
 

@@ -10,7 +10,7 @@ import openslide
 from parfocal.errors import SlideError
 from parfocal.slides.companions import require_local_companions
 from parfocal.slides.openslide_pyramid import OpenSlidePyramid, raise_if_unreachable
-from parfocal.slides.pyramid import MOST_TILE_PIXELS, Header, Pyramid
+from parfocal.slides.pyramid import MOST_TILE_PIXELS, Pyramid
 from parfocal.slides.tiff_layout import CutShort
 from parfocal.slides.tiff_pyramid import TiffPyramid
 
@@ -18,9 +18,9 @@ _MOST_SIDE_PX = 2_000_000
 _TIFF_SIGNATURES = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 
 
-def open_pyramid(path: Path) -> tuple[Pyramid, Header]:
+def open_pyramid(path: Path) -> Pyramid:
     logging.getLogger("tifffile").disabled = True  # Its complaints about odd tags quote file names.
-    pyramid, header = _open_any(path)
+    pyramid = _open_any(path)
     with ExitStack() as refused:
         refused.callback(pyramid.close)
         if not all(0 < side <= _MOST_SIDE_PX for side in pyramid.levels[0][:2]):
@@ -29,10 +29,10 @@ def open_pyramid(path: Path) -> tuple[Pyramid, Header]:
         if any(level.tile_width * level.tile_height > MOST_TILE_PIXELS for level in pyramid.levels):
             raise _damaged("it states an impossible size of tile")
         refused.pop_all()
-    return pyramid, header
+    return pyramid
 
 
-def _open_any(path: Path) -> tuple[Pyramid, Header]:
+def _open_any(path: Path) -> Pyramid:
     with path.open("rb") as file:
         signature = file.read(4)
     if not signature:
@@ -42,30 +42,29 @@ def _open_any(path: Path) -> tuple[Pyramid, Header]:
         require_local_companions(path, vendor)
     elif vendor in (None, "generic-tiff", "aperio"):
         return _open_plain_tiff(path, vendor)
-    general = _open_with_openslide(path)
-    return general, general.header
+    return _open_with_openslide(path)
 
 
-def _open_plain_tiff(path: Path, vendor: str | None) -> tuple[Pyramid, Header]:
+def _open_plain_tiff(path: Path, vendor: str | None) -> Pyramid:
     try:
         direct = _open_with_tifffile(path)
     except SlideError as error:
         may_be_openslides = vendor == "aperio" or (vendor and error.code == "unsupported_format")
         if isinstance(error, CutShort) or not may_be_openslides:
             raise
-        general = _open_with_openslide(path)
-        return general, general.header
+        return _open_with_openslide(path)
     if vendor != "aperio":
-        return direct, direct.header
+        return direct
     # OpenSlide knows Aperio's properties, its JPEG 2000 colours, and how to fill the tiles its scanners drop.
     with ExitStack() as unused:
         unused.callback(direct.close)
         general = _open_with_openslide(path)
         if not direct.is_complete_jpeg or direct.levels[0][:2] != general.levels[0][:2]:
-            return general, general.header
+            return general
         unused.pop_all()
     general.close()
-    return direct, general.header
+    direct.header = general.header
+    return direct
 
 
 def _open_with_openslide(path: Path) -> OpenSlidePyramid:

@@ -35,11 +35,12 @@ def open_picture(data: bytes, max_pixels: int, patch_px: int, magnification: flo
         picture = _Picture(image, patch_px)
     except (OSError, SyntaxError, ValueError) as error:
         raise InvalidInput("unreadable_image", "The picture is not a whole PNG or JPEG. Save it as one.") from error
-    header = Header("picture")
-    return SlideReader(picture, header, resolve_scale(header, mpp_at(magnification), None))
+    return SlideReader(picture, picture.header, resolve_scale(picture.header, mpp_at(magnification), None))
 
 
 class _Picture:
+    header = Header("picture")
+
     def __init__(self, image: Image.Image, least_side_px: int) -> None:
         self._image, self._turns = image, _ORIENTATIONS.get(image.getexif().get(ExifTags.Base.Orientation, 1), "")
         self._size = image.size[::-1] if "t" in self._turns else image.size

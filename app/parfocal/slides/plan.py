@@ -56,8 +56,7 @@ def plan_patches(slide: SlideReader, tissue: Tissue, sampling: Sampling) -> Plan
         raise SlideError("no_tissue", "The slide is smaller than one patch. Check its mpp, or scan a larger area.")
     if not tissue.mask.any():
         raise SlideError(
-            "no_tissue",
-            "No tissue was found, only glass, ink or artefacts. Rescan the slide if it should hold any.",
+            "no_tissue", "No tissue was found, only glass, ink or artefacts. Rescan the slide if it should hold any."
         )
     cells = {each: _cells(tissue, size, max(sizes.values()), pitch_px) for each, size in fitting.items()}
     counts = {each: _count(len(found.rows), sampling, each) for each, found in cells.items()}

@@ -2,8 +2,8 @@
 
 import math
 from collections.abc import Sequence
+from contextlib import AbstractContextManager
 from pathlib import Path
-from typing import Self
 
 import cv2
 import numpy as np
@@ -20,7 +20,7 @@ LEVEL_SLACK = 1.02
 _MOST_WINDOW_PIXELS = 4096 * 4096
 
 
-class SlideReader:
+class SlideReader(AbstractContextManager["SlideReader"]):
     """An open slide. Any number of threads may read it at once."""
 
     def __init__(self, pyramid: Pyramid, header: Header, scale: Scale) -> None:
@@ -36,9 +36,6 @@ class SlideReader:
         right, bottom = min(int(x + width), self.width), min(int(y + height), self.height)
         self.bounds = Box(left, top, max(right - left, 1), max(bottom - top, 1))
         """The scanned part of the canvas."""
-
-    def __enter__(self) -> Self:
-        return self
 
     def __exit__(self, *_: object) -> None:
         self.close()
@@ -115,9 +112,9 @@ def open_slide(
         require_unchanged(Path(path), stamp)
     # Callers read in threads of their own, beside which OpenCV's pool only burns time.
     cv2.setNumThreads(0)
-    pyramid, header = open_pyramid(Path(path))
+    pyramid = open_pyramid(Path(path))
     try:
-        return SlideReader(pyramid, header, resolve_scale(header, mpp, fallback_mpp))
+        return SlideReader(pyramid, pyramid.header, resolve_scale(pyramid.header, mpp, fallback_mpp))
     except SlideError:
         pyramid.close()
         raise

@@ -56,12 +56,7 @@ def plan_region(
 
 
 def image_patches(
-    data: bytes,
-    magnification: float,
-    magnifications: Iterable[int],
-    patch_px: int,
-    max_pixels: int,
-    most: int = 4,
+    data: bytes, magnification: float, magnifications: Iterable[int], patch_px: int, max_pixels: int, most: int = 4
 ) -> dict[int, Pixels]:
     """Up to `most` patches at each magnification that a PNG or JPEG taken at `magnification` can fill."""
     if not 0 < magnification <= 200:

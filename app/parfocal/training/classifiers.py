@@ -10,7 +10,7 @@ from sqlalchemy.orm import Session
 from parfocal.archive.handle import Archive
 from parfocal.db.database import state_of
 from parfocal.db.paging import Page, Paging, newest_first
-from parfocal.db.tables.training import ClassifierRow
+from parfocal.db.tables import ClassifierRow
 from parfocal.errors import Conflict, NotFound
 from parfocal.jobs.views import JobView
 from parfocal.text import tidy

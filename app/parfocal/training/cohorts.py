@@ -9,7 +9,7 @@ from sqlalchemy import select
 from sqlalchemy.orm import Session
 
 from parfocal.db.database import state_of
-from parfocal.db.tables.slides import Slide
+from parfocal.db.tables import Slide
 from parfocal.errors import Conflict, InvalidInput
 from parfocal.metadata.fields import IDENTIFIERS, LABELS, same
 from parfocal.metadata.search_labels import LABEL_COLUMNS, labels_of

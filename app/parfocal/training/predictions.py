@@ -7,11 +7,7 @@ from pydantic import BaseModel, Field
 from sqlalchemy import ColumnElement, delete, insert, select, true
 from sqlalchemy.orm import Session
 
-from parfocal.db.tables.features import BagRow
-from parfocal.db.tables.jobs import Job
-from parfocal.db.tables.slides import Slide
-from parfocal.db.tables.state import State
-from parfocal.db.tables.training import ClassifierRow, PredictionRow
+from parfocal.db.tables import BagRow, ClassifierRow, Job, PredictionRow, Slide, State
 from parfocal.jobs import kinds
 from parfocal.jobs.queue import Priority, enqueue
 from parfocal.training.cohorts import passes

@@ -6,9 +6,8 @@ from sqlalchemy import insert, select
 from sqlalchemy.orm import Session
 
 from parfocal.archive.tombstones import TombstoneKey, by_accession, by_content, pseudonyms
-from parfocal.db.batches import rows_where_in
-from parfocal.db.tables.slides import Slide
-from parfocal.db.tables.training import TrainedOn
+from parfocal.db.batches import rows_where_in, scalars_where_in
+from parfocal.db.tables import Slide, TrainedOn
 from parfocal.metadata.patients import Identity, keys_to_find, slides_of_patient
 
 
@@ -26,7 +25,7 @@ def carry_training_over(session: Session, fingerprints: Mapping[str, str]) -> No
     """From the old fingerprint to the new, for slides that gain a part."""
     pseudonym = pseudonyms(session)
     renamed = {pseudonym(by_content(old)): pseudonym(by_content(new)) for old, new in fingerprints.items()}
-    for (row,) in rows_where_in(session, select(TrainedOn), TrainedOn.pseudonym, renamed):
+    for row in scalars_where_in(session, select(TrainedOn), TrainedOn.pseudonym, renamed):
         session.merge(TrainedOn(classifier_key=row.classifier_key, pseudonym=renamed[row.pseudonym]))
 
 

@@ -4,7 +4,7 @@ from sqlalchemy import select
 from sqlalchemy.orm import Session
 
 from parfocal.archive.handle import Archive
-from parfocal.db.tables.jobs import Job
+from parfocal.db.tables import Job
 from parfocal.jobs import kinds
 from parfocal.jobs.queue import UNFINISHED, enqueue
 from parfocal.jobs.views import JobView

@@ -16,7 +16,7 @@ from sqlalchemy.orm import Session
 from parfocal.archive.handle import Archive
 from parfocal.archive.slides import slide_path
 from parfocal.archive.status import queue_indexing
-from parfocal.db.tables.slides import Slide
+from parfocal.db.tables import Slide
 from parfocal.errors import Conflict, ParfocalError, Unavailable
 from parfocal.jobs.queue import Priority
 from parfocal.metadata.statements import content_of_file

@@ -2,16 +2,14 @@
 
 from datetime import timedelta
 
-from sqlalchemy import ColumnElement, delete, func, select
-from sqlalchemy.orm import InstrumentedAttribute, aliased
+from sqlalchemy import delete, func, select
+from sqlalchemy.orm import aliased
 
 from parfocal.archive.handle import Archive
 from parfocal.db.base import now
-from parfocal.db.batches import batched
+from parfocal.db.batches import delete_where
 from parfocal.db.database import state_of
-from parfocal.db.tables.hospital import IdempotentRequest
-from parfocal.db.tables.jobs import Job
-from parfocal.db.tables.state import Change
+from parfocal.db.tables import Change, IdempotentRequest, Job
 from parfocal.deletion.leftovers import finish_interrupted_deletions
 from parfocal.hospital.webhooks.deliveries import drop_undeliverable
 from parfocal.ingest.partial_files import remove_abandoned
@@ -41,9 +39,9 @@ def _prune_jobs(archive: Archive) -> None:
     later = aliased(Job)
     successors = select(later.key).where(later.kind == Job.kind, later.key > Job.key)
     old = Job.finished_at < now() - timedelta(days=JOB_DAYS)
-    _delete(archive, Job.key, old & successors.where(later.slide_key == Job.slide_key).exists())
+    delete_where(archive.database, Job.key, old & successors.where(later.slide_key == Job.slide_key).exists())
     superseded = successors.where(later.slide_key.is_(None), later.status == "succeeded").exists()
-    _delete(archive, Job.key, old & Job.slide_key.is_(None) & superseded)
+    delete_where(archive.database, Job.key, old & Job.slide_key.is_(None) & superseded)
 
 
 def _prune_changes(archive: Archive) -> None:
@@ -53,13 +51,4 @@ def _prune_changes(archive: Archive) -> None:
     if recent_from > 0:
         change = aliased(Change)
         superseded = select(change.counter).except_(select(func.max(change.counter)).group_by(change.slide_key))
-        _delete(archive, Change.counter, (Change.counter < recent_from) & Change.counter.in_(superseded))
-
-
-def _delete(archive: Archive, key: InstrumentedAttribute[int], which: ColumnElement[bool]) -> None:
-    """Looks first and deletes in small batches, so that other writers hardly wait."""
-    with archive.read() as session:
-        keys = session.scalars(select(key).where(which)).all()
-    for batch in batched(keys):
-        with archive.write() as session:
-            session.execute(delete(key.class_).where(key.in_(batch)))
+        delete_where(archive.database, Change.counter, (Change.counter < recent_from) & Change.counter.in_(superseded))

@@ -7,10 +7,8 @@ from functools import cache
 from sqlalchemy import select
 
 from parfocal.archive.handle import Archive
-from parfocal.archive.roots import is_reachable, set_away
-from parfocal.db.tables.jobs import Job
-from parfocal.db.tables.slides import Root, Slide
-from parfocal.file_names import on_disk
+from parfocal.archive.roots import check_root
+from parfocal.db.tables import Job, Root, Slide
 from parfocal.ingest.folders.watching import Watcher, WatchSettings
 from parfocal.settings import from_environment
 from parfocal_workers.duties.sweeper import take_back
@@ -24,11 +22,9 @@ def tend_shares(archive: Archive) -> None:
     with archive.read() as session:
         roots = session.scalars(select(Root).where(Root.away | Root.id.in_(at_work))).all()
     for root in roots:
-        away = not is_reachable(on_disk(root.path))
+        away = not check_root(archive.database, root)
         if away != root.away:
             log.warning("Root %s %s", root.id, "cannot be reached, so its jobs wait" if away else "is back")
-            with archive.write() as session:
-                set_away(session, root.id, away)
         if away:
             take_back(archive, Job.slide_key.in_(select(Slide.key).where(Slide.root_id == root.id)), blameless=True)
 

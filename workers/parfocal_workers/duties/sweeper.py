@@ -2,13 +2,14 @@
 
 from typing import get_args
 
-from sqlalchemy import ColumnElement, delete
+from sqlalchemy import ColumnElement
 
 from parfocal.access import audit
 from parfocal.archive.handle import Archive
 from parfocal.archive.status import follow_job
 from parfocal.db.base import now
-from parfocal.db.tables.jobs import Job, Lane
+from parfocal.db.batches import delete_where
+from parfocal.db.tables import Job, Lane
 from parfocal.errors import Unavailable
 from parfocal.jobs.dispatch import wake_after_commit
 from parfocal.jobs.leases import release, retry_or_fail, running
@@ -22,12 +23,7 @@ _WORKER_LOST = Unavailable(
 
 def sweep(archive: Archive) -> None:
     take_back(archive, Job.lease_until < now())
-    expired = Job.expires_at < now()
-    with archive.read() as session:
-        any_expired = session.query(Job.key).filter(expired).first()
-    if any_expired:
-        with archive.write() as session:
-            session.execute(delete(Job).where(expired))
+    delete_where(archive.database, Job.key, Job.expires_at < now())
     for lane in get_args(Lane):
         if archive.has_due_job(lane):
             archive.dispatcher.wake(lane)

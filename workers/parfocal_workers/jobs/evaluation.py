@@ -3,7 +3,7 @@
 from sqlalchemy import select
 
 from parfocal.archive.handle import Archive
-from parfocal.db.tables.jobs import Job
+from parfocal.db.tables import Job
 from parfocal.errors import Conflict
 from parfocal.evaluation.measuring import evaluate_archive
 from parfocal.evaluation.records import keep_evaluation

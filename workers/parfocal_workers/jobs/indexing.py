@@ -7,7 +7,7 @@ from parfocal.archive.bags import features_of
 from parfocal.archive.handle import Archive
 from parfocal.archive.packing import pack
 from parfocal.archive.recipes import recipe_for_indexing
-from parfocal.db.tables.slides import Slide
+from parfocal.db.tables import Slide
 from parfocal.deletion.leftovers import remove_leftovers
 from parfocal.deletion.rows import Erasure
 from parfocal.errors import SlideError
@@ -58,8 +58,7 @@ def embed_file(archive: Archive, lease: Lease) -> None:
     payload = lease.payload_of(kinds.EMBED_FILE)
     path, fallback_mpp = Path(payload["path"]), payload["fallback_mpp"]
     processed = process_slide(path, recipe_for_indexing(archive), archive.settings, lease.report, None, fallback_mpp)
-    with lease.write() as session:
-        lease.succeed(session, attachment=pack({"features": features_of(processed.bags)}))
+    lease.finish(attachment=pack({"features": features_of(processed.bags)}))
 
 
 def _commit(archive: Archive, lease: Lease, fingerprint: str, recipe: Recipe, processed: ProcessedSlide | None) -> bool:

@@ -4,7 +4,7 @@ from sqlalchemy import select
 
 from parfocal.archive.handle import Archive
 from parfocal.db.batches import batched
-from parfocal.db.tables.slides import Slide
+from parfocal.db.tables import Slide
 from parfocal.jobs.leases import Lease
 from parfocal.metadata.patients import regroup
 from parfocal.metadata.refreshing import refresh_metadata

@@ -4,7 +4,7 @@ from datetime import timedelta
 
 from parfocal.archive.handle import Archive
 from parfocal.db.base import now
-from parfocal.db.tables.hospital import Pacs
+from parfocal.db.tables import Pacs
 from parfocal.errors import NotFound, ParfocalError, Unavailable
 from parfocal.hospital.pacs.connections import get_pacs
 from parfocal.hospital.pacs.dicomweb import UNREACHABLE, DicomWeb

@@ -17,8 +17,7 @@ from parfocal.archive.handle import Archive
 from parfocal.archive.status import drop_features, queue_indexing
 from parfocal.archive.tombstones import admit, deleted_among
 from parfocal.db.base import now
-from parfocal.db.tables.hospital import FetchedSeries, Pacs
-from parfocal.db.tables.slides import Slide
+from parfocal.db.tables import FetchedSeries, Pacs, Slide
 from parfocal.errors import ParfocalError, TooLarge, Unavailable
 from parfocal.hospital.pacs.dicomweb import DicomWeb, Series
 from parfocal.hospital.pacs.fetches import fetch_unasked, tombstone_keys_of

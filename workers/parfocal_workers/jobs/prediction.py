@@ -8,7 +8,7 @@ from parfocal.archive.bags import load_bags
 from parfocal.archive.handle import Archive
 from parfocal.db.base import Json
 from parfocal.db.database import state_of
-from parfocal.db.tables.training import ClassifierRow, PredictionRow
+from parfocal.db.tables import ClassifierRow, PredictionRow
 from parfocal.jobs import kinds
 from parfocal.jobs.leases import Lease
 from parfocal.jobs.queue import Priority, enqueue

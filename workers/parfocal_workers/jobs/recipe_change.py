@@ -11,9 +11,7 @@ from parfocal.archive.recipes import stored_recipe
 from parfocal.archive.status import queue_indexing
 from parfocal.db.batches import batched
 from parfocal.db.database import state_of
-from parfocal.db.tables.features import BagRow
-from parfocal.db.tables.jobs import Job
-from parfocal.db.tables.slides import Slide
+from parfocal.db.tables import BagRow, Job, Slide
 from parfocal.errors import Conflict
 from parfocal.index.recipe_change import not_reembedded, superseded_bags, swap
 from parfocal.index.searchable import make_searchable
@@ -57,8 +55,7 @@ def change_recipe(archive: Archive, lease: Lease) -> None:
     for keys in batched(slide_keys):  # All at once would hold up every other writer.
         with lease.write() as session:
             session.execute(delete(BagRow).where(BagRow.slide_key.in_(keys), superseded_bags(session)))
-    with lease.write() as session:
-        lease.succeed(session, {"left_out": left_out})
+    lease.finish({"left_out": left_out})
 
 
 def _swap_when_complete(archive: Archive, lease: Lease, recipe_key: str) -> int:

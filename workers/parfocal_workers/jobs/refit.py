@@ -10,7 +10,7 @@ from parfocal.archive.bags import stream_bags
 from parfocal.archive.handle import Archive
 from parfocal.archive.recipes import stored_recipe
 from parfocal.db.database import state_of
-from parfocal.db.tables.features import BagRow, DescriptorRow, GenerationRow
+from parfocal.db.tables import BagRow, DescriptorRow, GenerationRow
 from parfocal.index.descriptors import add_descriptors
 from parfocal.index.feature_lengths import misscaled_slides
 from parfocal.index.first_fit import add_missing_hashes

@@ -19,8 +19,7 @@ from parfocal.archive.recipes import recipe_for_indexing, stored_recipe
 from parfocal.db.base import Json
 from parfocal.db.changes import record_changes
 from parfocal.db.database import state_of
-from parfocal.db.tables.marks import MarkedBag
-from parfocal.db.tables.slides import Slide
+from parfocal.db.tables import MarkedBag, Slide
 from parfocal.errors import Unavailable
 from parfocal.jobs import kinds
 from parfocal.jobs.leases import Lease
@@ -54,8 +53,7 @@ def embed_query(archive: Archive, lease: Lease) -> None:
         else:
             bags = _embed_region(payload, recipe, archive.settings.interactive_seconds)
         positions = {each: bag.positions for each, bag in bags.items() if bag.positions is not None}
-        with lease.write() as session:
-            lease.succeed(session, attachment=pack({"features": features_of(bags), "positions": positions}))
+        lease.finish(attachment=pack({"features": features_of(bags), "positions": positions}))
 
 
 def _embed_region(payload: kinds.EmbedQueryPayload, recipe: Recipe, most_seconds: float) -> Bags:
@@ -91,10 +89,7 @@ def index_region(archive: Archive, lease: Lease) -> None:
         # What was marked on a file that has since been replaced means nothing on the new one.
         outdated = select(MarkedBag).join(Slide).where(Slide.key == slide.key, ~is_current(recipe.key))
         earlier = session.scalars(outdated.where(MarkedBag.fingerprint == slide.fingerprint)).all()
-    with (
-        watchdog(archive.settings.stall_seconds) as still_alive,
-        open_slide(**source._asdict()) as opened,
-    ):
+    with watchdog(archive.settings.stall_seconds) as still_alive, open_slide(**source._asdict()) as opened:
         plan = _resized(opened, {bag.magnification: positions_from(bag.positions) for bag in earlier}, recipe)
         if region := lease.payload_of(kinds.INDEX_REGION).get("region"):
             for each, rows in _planned(opened, region, recipe.encoders, recipe, most=_EVERY_PATCH).items():

@@ -7,7 +7,7 @@ from parfocal.file_names import on_disk
 from parfocal.ingest.folders import scanning
 from parfocal.jobs import kinds
 from parfocal.jobs.leases import Lease
-from parfocal.metadata.sheets.folders import read_sheets
+from parfocal.metadata.sheets.folders import Sheets
 from parfocal.slides.discovery import SlideFile
 from parfocal_workers.jobs.slide_files import come_back_later
 from parfocal_workers.watchdog import watchdog
@@ -30,15 +30,14 @@ def scan(archive: Archive, lease: Lease) -> None:
             still_alive()
             lease.report(0.0)
 
-        sheets = read_sheets(archive.settings, [path])
-        for sheet in sheets:
-            sheet.load(archive, before_scan=True)
+        sheets = Sheets(archive, [path])
+        sheets.load(before_scan=True)
         try:
             found = scanning.scan(archive, path, payload["fallback_mpp"], hold_back=hold_back, on_progress=on_progress)
         except scanning.ShareAway:
             come_back_later(lease, _AWAY_SECONDS)
-    reports = [sheet.load(archive) for sheet in sheets]
-    skipped = [each for each in found.skipped if all(each.path != sheet.path for sheet in sheets)]
+    reports = sheets.load()
+    skipped = [each for each in found.skipped if each.path not in sheets.by_path]
     # Results outlive deletions and any viewer reads them, so they hold counts and row numbers but no names.
     result = found.counts.model_dump() | {"skipped": dict(Counter(each.reason for each in skipped))}
     for report in reports:
@@ -46,5 +45,4 @@ def scan(archive: Archive, lease: Lease) -> None:
             kind: getattr(report, kind)[:_MOST_LISTED] for kind in ("unmatched", "ambiguous", "outdated", "deleted")
         }
         result["sheet"] = {"matched": report.matched, **rows}
-    with lease.write() as session:
-        lease.succeed(session, result)
+    lease.finish(result)

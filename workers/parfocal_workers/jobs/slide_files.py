@@ -13,7 +13,7 @@ from parfocal.archive.handle import Archive
 from parfocal.archive.roots import is_reachable, set_away
 from parfocal.archive.slides import slide_path
 from parfocal.archive.status import FILE_MISSING, follow_job
-from parfocal.db.tables.slides import Root, Slide
+from parfocal.db.tables import Root, Slide
 from parfocal.errors import ParfocalError, SlideError, Unavailable
 from parfocal.file_names import on_disk
 from parfocal.ingest.folders.moves import is_gone

@@ -10,7 +10,7 @@ from threading import Lock, Thread
 from celery.signals import setup_logging
 
 from parfocal.archive.handle import Archive
-from parfocal.db.tables.jobs import Lane
+from parfocal.db.tables import Lane
 from parfocal.jobs.dispatch import TASK_NAME
 from parfocal.jobs.leases import worker_name
 from parfocal_workers.runtime.process import begin_worker

@@ -8,7 +8,7 @@ import time
 from sqlalchemy.orm import Session
 
 from parfocal.archive.handle import Archive
-from parfocal.db.tables.jobs import Lane, Worker
+from parfocal.db.tables import Lane, Worker
 from parfocal.errors import ParfocalError
 from parfocal.jobs.faults import DEVICE_FAILED
 from parfocal.jobs.leases import worker_name

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from threading import Thread
 from typing import cast
 
-from parfocal.db.tables.jobs import Lane
+from parfocal.db.tables import Lane
 from parfocal.gc_tuning import reduce_gc_overhead
 from parfocal.jobs.faults import explain
 from parfocal.logs import configure_logging, log_uncaught_errors

@@ -6,12 +6,13 @@ import pkgutil
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from threading import Event, Thread
+from threading import Event
 
 from parfocal import logs
 from parfocal.archive.handle import Archive
 from parfocal.archive.status import follow_job
-from parfocal.db.tables.jobs import Lane
+from parfocal.background import in_background
+from parfocal.db.tables import Lane
 from parfocal.jobs.dispatch import wake_after_commit
 from parfocal.jobs.faults import DATABASE_AWAY, Blame, blame_for, explain
 from parfocal.jobs.leases import Lease, LeaseLost, release, retry_or_fail
@@ -51,8 +52,7 @@ def run_next(archive: Archive, lane: Lane) -> bool:
                 archive.dispatcher.wake(lane)  # A message reaches one worker, which passes it on to the next.
             pkgutil.resolve_name(HANDLERS[lease.kind])(archive, lease)
             if not lease.succeeded:
-                with lease.write() as session:
-                    lease.succeed(session)
+                lease.finish()
             fields = {"kind": lease.kind, "took_ms": round(1000 * (time.perf_counter() - started))}
             log.info("Job succeeded", extra={"fields": fields})
         except Exception as error:
@@ -95,20 +95,17 @@ def _pass_on_refused_queries(archive: Archive, lane: Lane) -> None:
 @contextmanager
 def _in_job(lease: Lease) -> Iterator[None]:
     """Keeps the lease alive and names the job in the log. Losing the lease ends the block."""
-    done, named = Event(), logs.job_id.set(lease.job_id)
+    named = logs.job_id.set(lease.job_id)
 
-    def beat() -> None:
+    def beat(done: Event) -> None:
         while not done.wait(min(1.0, lease.seconds / 4)):
             with suppress(*DATABASE_AWAY):  # The lease outlasts a brief outage.
                 lease.heartbeat()
 
-    thread = Thread(target=beat, name="heartbeat", daemon=True)
-    thread.start()
     try:
-        yield
+        with in_background("heartbeat", beat):
+            yield
     except LeaseLost:
         log.info("Job given up: it was cancelled, deleted or handed to another worker")
     finally:
-        done.set()
-        thread.join()
         logs.job_id.reset(named)

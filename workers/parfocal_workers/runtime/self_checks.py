@@ -10,7 +10,7 @@ import numpy as np
 from parfocal.archive.handle import Archive
 from parfocal.archive.recipes import recipe_for_indexing, stored_recipe
 from parfocal.db.database import state_of
-from parfocal.db.tables.jobs import Job
+from parfocal.db.tables import Job
 from parfocal.errors import Conflict, ParfocalError
 from parfocal.jobs import kinds
 from parfocal.jobs.faults import explain

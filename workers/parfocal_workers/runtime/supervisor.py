@@ -19,7 +19,7 @@ from filelock import FileLock, Timeout
 from sqlalchemy import ColumnElement, delete, true
 
 from parfocal.archive.handle import Archive
-from parfocal.db.tables.jobs import Job, Lane, Worker
+from parfocal.db.tables import Job, Lane, Worker
 from parfocal.errors import Unavailable
 from parfocal.jobs.faults import DATABASE_AWAY, WORKER_CRASHING
 from parfocal.jobs.launch import start_process

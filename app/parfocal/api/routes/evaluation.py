@@ -8,7 +8,7 @@ from sqlalchemy import select
 
 from parfocal.api.auth import Admin, OpenArchive, Viewer
 from parfocal.db.paging import Page, Paging, newest_first
-from parfocal.db.tables.evaluations import EvaluationRow
+from parfocal.db.tables import EvaluationRow
 from parfocal.evaluation import records
 from parfocal.jobs.views import JobView
 from parfocal.search.evaluation.report import report_of

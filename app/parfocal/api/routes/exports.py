@@ -10,8 +10,7 @@ from parfocal.api.auditing import audited_as
 from parfocal.api.auth import OpenArchive, Viewer
 from parfocal.api.routes.pictures import answers_with
 from parfocal.archive.slides import get_slide
-from parfocal.db.tables.features import BagRow
-from parfocal.db.tables.marks import MarkedBag
+from parfocal.db.tables import BagRow, MarkedBag
 from parfocal.queries import exports
 from parfocal.queries.regions.patches import patch_positions
 from parfocal.queries.requests import Region

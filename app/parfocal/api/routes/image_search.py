@@ -1,7 +1,7 @@
 """Searching by a picture."""
 
 from dataclasses import dataclass
-from typing import Annotated, Any
+from typing import Annotated
 
 from fastapi import APIRouter, Depends, Request
 from pydantic import Field, Json
@@ -9,7 +9,7 @@ from starlette.datastructures import UploadFile
 
 from parfocal.api.auditing import audited_as
 from parfocal.api.auth import OpenArchive, Viewer
-from parfocal.api.limits import allow_body
+from parfocal.api.bodies import allow_body, read_by_hand
 from parfocal.api.routes.pictures import OpenReaders
 from parfocal.errors import InvalidInput
 from parfocal.queries.regions import matches, ranking
@@ -34,7 +34,6 @@ class _Image:
 
 
 async def _image_of(_: Viewer, request: Request) -> _Image:
-    """Read by hand, because FastAPI would read the body before its limit could be raised."""
     allow_body(request, "max_image_bytes")
     async with request.form(max_files=1, max_fields=len(_ImageFields.model_fields) + 1) as form:
         if not isinstance(file := form.get("file"), UploadFile):
@@ -58,9 +57,7 @@ _FORM = {
         },
     },
 }
-_TAKES_IMAGE: dict[str, Any] = {
-    "requestBody": {"required": True, "content": {"multipart/form-data": {"schema": _FORM}}}
-}
+_TAKES_IMAGE = read_by_hand({"multipart/form-data": {"schema": _FORM}})
 
 
 @router.post("/search/image", openapi_extra=_TAKES_IMAGE)

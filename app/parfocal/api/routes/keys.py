@@ -8,8 +8,8 @@ from pydantic import Field
 from parfocal.access import keys
 from parfocal.api.auth import Admin, OpenArchive
 from parfocal.api.idempotency import shows_secret
-from parfocal.db.paging import Page, Paging
-from parfocal.db.tables.access import Role
+from parfocal.db.paging import Page, Paging, page_of
+from parfocal.db.tables import Role
 from parfocal.operations.audit_trail import Moment
 from parfocal.validation import StrictModel
 
@@ -34,10 +34,7 @@ class IssuedKey(keys.KeyView):
 def list_keys(_: Admin, archive: OpenArchive, paging: Annotated[Paging, Query()]) -> Page[keys.KeyView]:
     """Newest first, expired and revoked ones included."""
     with archive.read() as session:
-        every = keys.list_keys(session)
-    start = int(paging.cursor or 0)
-    end = start + paging.limit
-    return Page(items=every[start:end], next_cursor=str(end) if end < len(every) else None)
+        return page_of(keys.list_keys(session), paging)
 
 
 @router.post("/keys", status_code=201, dependencies=[Depends(shows_secret)])

@@ -1,14 +1,12 @@
 """Loading sheets, and confirming a slide's metadata."""
 
-import shutil
-
 from fastapi import APIRouter, Request
 from pydantic import Field
 from starlette.concurrency import run_in_threadpool
 from starlette.datastructures import FormData, UploadFile
 
 from parfocal.api.auth import Integration, OpenArchive
-from parfocal.api.limits import allow_body
+from parfocal.api.bodies import allow_body, read_by_hand, save_part
 from parfocal.archive import slides
 from parfocal.archive.handle import Archive
 from parfocal.archive.scratch import scratch_folder
@@ -47,11 +45,7 @@ def confirm_metadata(_: Integration, archive: OpenArchive, slide_id: str) -> sli
         return slides.SlideView.of(slide)
 
 
-# The body is read by hand because FastAPI would read it before checking the role.
-_SHEET_BODY = {"required": True, "content": {"multipart/form-data": {"schema": SheetForm.model_json_schema()}}}
-
-
-@router.post("/sheets", openapi_extra={"requestBody": _SHEET_BODY})
+@router.post("/sheets", openapi_extra=read_by_hand({"multipart/form-data": {"schema": SheetForm.model_json_schema()}}))
 async def load_sheet(_: Integration, archive: OpenArchive, request: Request) -> SheetReport:
     """Load a metadata sheet, whole or not at all."""
     allow_body(request, "max_sheet_bytes")
@@ -67,12 +61,12 @@ async def load_sheet(_: Integration, archive: OpenArchive, request: Request) -> 
 
 def _load_sheet(archive: Archive, files: dict[str, UploadFile], asked: SheetOptions) -> SheetReport:
     with scratch_folder(archive.settings.scratch) as folder:
-        paths = {name: folder / name for name in files}
         for name, part in files.items():
-            with paths[name].open("wb") as target:
-                shutil.copyfileobj(part.file, target)
-        options = reading.Options(asked.column, asked.keep, paths.get("labels"), asked.worksheet)
-        sheet = reading.read_sheet(paths["file"], options, archive.settings)
+            save_part(part, folder / name)
+        options = reading.Options(
+            asked.column, asked.keep, folder / "labels" if "labels" in files else None, asked.worksheet
+        )
+        sheet = reading.read_sheet(folder / "file", options, archive.settings)
     if not (asked.skip_bad_rows or asked.dry_run):
         sheet.refuse_faults()
     return loading.load_sheet(archive, sheet, dry_run=asked.dry_run, overwrite=asked.overwrite)

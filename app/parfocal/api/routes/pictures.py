@@ -13,7 +13,7 @@ from sqlalchemy.orm import InstrumentedAttribute
 from parfocal.api.auth import OpenArchive, Viewer
 from parfocal.archive.handle import Archive
 from parfocal.archive.slides import get_slide
-from parfocal.db.tables.slides import Preview, Slide
+from parfocal.db.tables import Preview, Slide
 from parfocal.errors import NotFound
 from parfocal.queries.requests import Region
 from parfocal.viewing.readers import Readers, SlideSource, reindexed_if_changed
@@ -37,6 +37,20 @@ async def _readers_of(request: Request, archive: OpenArchive) -> AsyncIterator[R
 OpenReaders = Annotated[Readers, Depends(_readers_of, scope="function")]
 
 
+async def _decoder_of(archive: OpenArchive, readers: OpenReaders, request: Request) -> Callable[..., Response]:
+    def decode(slide_id: str, media_type: str, task: str, *arguments: int) -> Response:
+        with archive.read() as session:
+            slide = get_slide(session, slide_id)
+            source = SlideSource.of(session, archive.settings, slide)
+        with reindexed_if_changed(archive, slide):
+            return _cached(request, _version(slide), media_type, lambda: readers.run(task, *arguments, on=source))
+
+    return decode
+
+
+Decoder = Annotated[Callable[..., Response], Depends(_decoder_of, scope="function")]
+
+
 def answers_with(media_type: str) -> dict[str, Any]:
     return {"response_class": Response, "responses": {200: {"content": {media_type: {}}}}}
 
@@ -58,47 +72,21 @@ def get_tissue_mask(_: Viewer, archive: OpenArchive, request: Request, slide_id:
 
 
 @router.get("/picture", **answers_with(_JPEG))
-def get_picture(
-    _: Viewer,
-    archive: OpenArchive,
-    readers: OpenReaders,
-    request: Request,
-    slide_id: str,
-    area: Annotated[PictureRequest, Query()],
-) -> Response:
+def get_picture(_: Viewer, decode: Decoder, slide_id: str, area: Annotated[PictureRequest, Query()]) -> Response:
     """Any rectangle, given in level-0 pixels, in sRGB."""
     box = area.x, area.y, area.width, area.height
-    return _decoded(archive, readers, request, slide_id, _JPEG, "picture", *box, area.size)
+    return decode(slide_id, _JPEG, "picture", *box, area.size)
 
 
 @router.get("/image.dzi", **answers_with(_XML))
-def get_deep_zoom(_: Viewer, archive: OpenArchive, readers: OpenReaders, request: Request, slide_id: str) -> Response:
+def get_deep_zoom(_: Viewer, decode: Decoder, slide_id: str) -> Response:
     """For any Deep Zoom viewer. A tile asked for with this reply's ETag as `v` may be cached for a day."""
-    return _decoded(archive, readers, request, slide_id, _XML, "dzi")
+    return decode(slide_id, _XML, "dzi")
 
 
 @router.get("/image_files/{level}/{column}_{row}.jpeg", **answers_with(_JPEG))
-def get_tile(
-    _: Viewer,
-    archive: OpenArchive,
-    readers: OpenReaders,
-    request: Request,
-    slide_id: str,
-    level: int,
-    column: int,
-    row: int,
-) -> Response:
-    return _decoded(archive, readers, request, slide_id, _JPEG, "tile", level, column, row)
-
-
-def _decoded(
-    archive: Archive, readers: Readers, request: Request, slide_id: str, media_type: str, task: str, *arguments: int
-) -> Response:
-    with archive.read() as session:
-        slide = get_slide(session, slide_id)
-        source = SlideSource.of(session, archive.settings, slide)
-    with reindexed_if_changed(archive, slide):
-        return _cached(request, _version(slide), media_type, lambda: readers.run(task, *arguments, on=source))
+def get_tile(_: Viewer, decode: Decoder, slide_id: str, level: int, column: int, row: int) -> Response:
+    return decode(slide_id, _JPEG, "tile", level, column, row)
 
 
 def _preview(

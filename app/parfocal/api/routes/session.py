@@ -8,7 +8,7 @@ from parfocal.access.principals import Principal
 from parfocal.access.sessions import csrf_token, end_session, redeem_link
 from parfocal.api.auditing import audited_as
 from parfocal.api.auth import COOKIE, OpenArchive, Viewer, sign_in
-from parfocal.db.tables.access import Role
+from parfocal.db.tables import Role
 
 router = APIRouter(tags=["Session"])
 open_router = APIRouter(tags=["Session"])

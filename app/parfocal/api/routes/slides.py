@@ -1,7 +1,6 @@
 """Adding, listing, editing and deleting slides."""
 
-import shutil
-from pathlib import Path
+from functools import partial
 from typing import Annotated
 
 from fastapi import APIRouter, Query, Request, Response
@@ -11,8 +10,7 @@ from starlette.datastructures import UploadFile
 from starlette.exceptions import HTTPException
 
 from parfocal.api.auth import Admin, Integration, OpenArchive, Viewer
-from parfocal.api.bodies import large_form
-from parfocal.api.limits import allow_body
+from parfocal.api.bodies import allow_body, large_form, read_by_hand, save_part
 from parfocal.archive import slides
 from parfocal.archive.handle import Archive
 from parfocal.db.paging import Page
@@ -34,7 +32,6 @@ class Upload(Metadata):
     file: bytes = Field(description="A slide, or a zip of one slide's files.", json_schema_extra={"format": "binary"})
 
 
-# The body is read by hand because it has two forms, and because FastAPI would read it before checking the role.
 _BODIES = {
     "application/json": {
         "schema": Reference.model_json_schema(),
@@ -44,7 +41,7 @@ _BODIES = {
 }
 
 
-@router.post("", status_code=202, openapi_extra={"requestBody": {"required": True, "content": _BODIES}})
+@router.post("", status_code=202, openapi_extra=read_by_hand(_BODIES))
 async def add_slide(_: Integration, archive: OpenArchive, request: Request, response: Response) -> intake.Accepted:
     """Upload a slide, or refer to one under an archive root. Follow the job to learn when it is searchable."""
     if request.headers.get("Content-Type", "").lower().startswith("multipart/form-data"):
@@ -85,11 +82,7 @@ async def _add_upload(archive: Archive, request: Request) -> intake.Accepted:
             raise _no_file()
         intake.refuse_empty(file.size)
         metadata = Metadata.model_validate({name: value for name, value in form.items() if name != "file"})
-
-        def save(path: Path) -> None:
-            with path.open("wb") as target:
-                shutil.copyfileobj(file.file, target, 1024**2)
-
+        save = partial(save_part, file)
         return await run_in_threadpool(intake.add_upload, archive, file.filename or "", save, metadata)
 
 

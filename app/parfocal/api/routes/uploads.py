@@ -14,8 +14,7 @@ from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 
 from parfocal.api.auth import Integration, OpenArchive
-from parfocal.api.bodies import large_chunks
-from parfocal.api.limits import allow_body
+from parfocal.api.bodies import allow_body, large_chunks
 from parfocal.api.problems import problem_response
 from parfocal.errors import ParfocalError
 from parfocal.ingest.resumable_uploads import ResumableUpload, UploadView, require_offset

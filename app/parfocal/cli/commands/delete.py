@@ -32,7 +32,7 @@ def slide(
 ) -> None:
     """Delete a slide with its features, thumbnail and uploaded file."""
     from parfocal.deletion.deleting import delete_slide
-    from parfocal.metadata.lookup import find_slide
+    from parfocal.metadata.listing import find_slide
 
     archive = open_archive()
     with archive.read() as session:

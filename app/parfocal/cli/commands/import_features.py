@@ -8,7 +8,6 @@ import typer
 from parfocal.cli.opening import open_archive
 from parfocal.cli.options import Columns, Keep, LabelsFile, SheetFile, SkipBadRows, Worksheet
 from parfocal.cli.output import AsJson, say
-from parfocal.cli.sheets import Sheets
 from parfocal_models.choices import MAGNIFICATIONS
 
 commands = typer.Typer()
@@ -35,23 +34,25 @@ def import_features(
         raise typer.BadParameter("choose 5, 10 or 20", param_hint="--magnification")
 
     from parfocal.cli.batch_report import finish_batch
+    from parfocal.cli.sheets import announce
     from parfocal.cli.waiting import progress_bar, wait_for_refits
     from parfocal.index.refits import awaits_study
     from parfocal.ingest.features import importing
     from parfocal.jobs.launch import embedded_workers
+    from parfocal.metadata.sheets.folders import Sheets
     from parfocal.metadata.sheets.reading import Options
 
     archive = open_archive()
     options = Options(columns or (), keep or (), labels, worksheet)
-    sheets = Sheets.read(archive, [folder], metadata, options, skip_bad_rows=skip_bad_rows)
+    sheets = Sheets(archive, [folder], metadata, options, skip_bad_rows=skip_bad_rows)
     found = importing.find_feature_files(folder.resolve())
     with progress_bar("Importing", len(found.files)) as show:
         imported = importing.import_features(archive, found, encoder, magnification, lambda n: show(advance=n))
-    sheets.announce(sheets.apply())
+    announce(sheets, sheets.load())
     with embedded_workers(archive.settings):
         wait_for_refits(archive)
     with archive.read() as session:
         if awaits_study(session):
             say("To let search learn from the diagnoses, run `parfocal refit`. A running server does so by itself.")
-    skipped = [each for each in found.skipped + imported.skipped if each.path not in sheets.paths]
+    skipped = [each for each in found.skipped + imported.skipped if each.path not in sheets.by_path]
     finish_batch(archive, imported.slide_keys, skipped, as_json, imported.refused)

@@ -1,6 +1,7 @@
 """`index`, `watch`, `confirm` and `refit`."""
 
 import time
+from contextlib import nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -10,7 +11,7 @@ from parfocal.cli.commands.jobs import WHO_RUNS_JOBS
 from parfocal.cli.opening import open_archive
 from parfocal.cli.options import Columns, FallbackMpp, Keep, LabelsFile, SheetFile, SkipBadRows, Worksheet
 from parfocal.cli.output import AsJson, counted, print_json, say
-from parfocal.cli.sheets import Sheets
+from parfocal.errors import NotFound
 
 if TYPE_CHECKING:
     from parfocal.archive.handle import Archive
@@ -40,31 +41,31 @@ def index(
     The files are only read. Run it again to go on after a stop, or to take in what has changed.
     Exits with 1 if any slide is not ready, after finishing the rest.
     """
-    from contextlib import nullcontext
-
     from parfocal.archive.recipes import check_configured_recipe
     from parfocal.cli.batch_report import finish_batch, print_lines, skipped_json, skipped_lines
+    from parfocal.cli.sheets import announce
     from parfocal.cli.waiting import resumable, wait_for_refits, wait_for_slides
     from parfocal.jobs.launch import embedded_workers
+    from parfocal.metadata.sheets.folders import Sheets
     from parfocal.metadata.sheets.reading import Options
 
     archive = open_archive()
     options = Options(columns or (), keep or (), labels, worksheet)
-    sheets = Sheets.read(archive, paths, metadata, options, skip_bad_rows=skip_bad_rows)
+    sheets = Sheets(archive, paths, metadata, options, skip_bad_rows=skip_bad_rows)
     check_configured_recipe(archive)
-    sheets.hold()
+    sheets.load(before_scan=True)
     with resumable(), embedded_workers(archive.settings) if wait else nullcontext():
         scans = [_scan_patiently(archive, path, mpp) for path in paths]
         slide_keys = [key for each in scans for key in each.slide_keys]
-        sheets.announce(reports := sheets.apply())
+        announce(sheets, reports := sheets.load())
         if wait:
             wait_for_slides(archive, slide_keys)
             if any(report.ambiguous for report in reports):  # A namesake may have turned out to be a mere copy.
-                said, reports = reports, sheets.apply()
-                sheets.announce(reports, said)
+                said, reports = reports, sheets.load()
+                announce(sheets, reports, said)
                 wait_for_slides(archive, slide_keys)
             wait_for_refits(archive)
-    skipped = [file for each in scans for file in each.skipped if file.path not in sheets.paths]
+    skipped = [file for each in scans for file in each.skipped if file.path not in sheets.by_path]
     counts = {name: sum(getattr(each.counts, name) for each in scans) for name in type(scans[0].counts).model_fields}
     missing = [str(path) for each in scans for path in each.missing]
     more = {"files": counts, "missing": missing, "sheets": [report.model_dump() for report in reports]}
@@ -141,9 +142,8 @@ def watch(
 @commands.command()
 def confirm(slides: Annotated[list[str], typer.Argument(metavar="SLIDE...", help="Ids, names or paths.")]) -> None:
     """State that slides' metadata is right, after a file was replaced or its sources came into conflict."""
-    from parfocal.errors import NotFound
     from parfocal.metadata.editing import confirm_metadata
-    from parfocal.metadata.lookup import find_slide
+    from parfocal.metadata.listing import find_slide
 
     with open_archive().write() as session:
         for text in slides:

@@ -1,17 +1,13 @@
 """`metadata`."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
 from parfocal.cli.opening import open_archive
 from parfocal.cli.options import Columns, Keep, LabelsFile, SkipBadRows, Worksheet
 from parfocal.cli.output import AsJson, print_json, printable
-from parfocal.cli.sheets import described
-
-if TYPE_CHECKING:
-    pass
 
 commands = typer.Typer()
 
@@ -36,6 +32,7 @@ def metadata(
 
     Rows name a slide, an accession or a patient, and may come before their slides. Blank cells erase nothing.
     """
+    from parfocal.cli.sheets import described
     from parfocal.cli.waiting import wait_for_rescaled
     from parfocal.metadata.sheets.loading import load_sheet
     from parfocal.metadata.sheets.reading import Options, read_sheet

@@ -1,6 +1,7 @@
 """`serve`, `worker` and `migrate`."""
 
 import logging
+import signal
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -34,8 +35,6 @@ def worker(
     ] = "both",
 ) -> None:
     """Run jobs until stopped."""
-    import signal
-
     from parfocal.archive.recipes import check_configured_recipe
     from parfocal.jobs.launch import SUPERVISOR, start_process
 

@@ -1,29 +1,24 @@
-"""The tables, one module a feature. Importing the package registers them all."""
+"""The tables, one module a feature. They are imported from here, which registers them all."""
 
-from parfocal.db.tables import (
-    access,
-    audit,
-    evaluations,
-    features,
-    hospital,
-    jobs,
-    marks,
-    slides,
-    state,
-    statements,
-    training,
+from parfocal.db.tables.access import ApiKey, BrowserSession, Role
+from parfocal.db.tables.audit import AuditEntry, Tombstone
+from parfocal.db.tables.evaluations import EvaluationRow
+from parfocal.db.tables.features import BagRow, DescriptorRow, GenerationRow, MarkedBag, RecipeRow
+from parfocal.db.tables.hospital import (
+    Case,
+    Delivery,
+    FetchedSeries,
+    IdempotentRequest,
+    Pacs,
+    PatientMerge,
+    Polling,
+    ResultStatus,
+    SeenSeries,
+    UploadRow,
+    Webhook,
 )
-
-__all__ = [
-    "access",
-    "audit",
-    "evaluations",
-    "features",
-    "hospital",
-    "jobs",
-    "marks",
-    "slides",
-    "state",
-    "statements",
-    "training",
-]
+from parfocal.db.tables.jobs import Job, JobStatus, Lane, Worker
+from parfocal.db.tables.slides import Origin, Preview, Root, Slide, SlideStatus, Term
+from parfocal.db.tables.state import Change, Event, State
+from parfocal.db.tables.statements import KeyField, SheetScope, Statement, StatementSource
+from parfocal.db.tables.training import ClassifierRow, PredictionRow, TrainedOn

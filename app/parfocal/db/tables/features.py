@@ -30,6 +30,22 @@ class BagRow(Base):
     """Little-endian float16, one row a patch."""
 
 
+class MarkedBag(Base):
+    """The patches of marked regions. Among a slide's even sample, they would skew whole-slide search."""
+
+    __tablename__ = "marked_bags"
+
+    slide_key: Mapped[int] = mapped_column(ForeignKey("slides.key", ondelete="CASCADE"), primary_key=True)
+    magnification: Mapped[int] = mapped_column(primary_key=True)
+    recipe_key: Mapped[str]
+    fingerprint: Mapped[str]
+    mpp: Mapped[float]
+    """With the recipe and the fingerprint, what the features were computed from."""
+    count: Mapped[int]
+    positions: Mapped[bytes]
+    features: Mapped[bytes]
+
+
 class GenerationRow(Base):
     """The generation in use, or one being built to replace it."""
 

@@ -9,8 +9,7 @@ from sqlalchemy.orm import Session
 from parfocal.archive.slides import SlideView
 from parfocal.archive.tombstones import admit, pseudonyms
 from parfocal.db.base import now
-from parfocal.db.tables.hospital import Case, ResultStatus
-from parfocal.db.tables.slides import Slide
+from parfocal.db.tables import Case, ResultStatus, Slide
 from parfocal.errors import Conflict, NotFound
 from parfocal.hospital.lis.messages import CaseMessage
 from parfocal.metadata.claims import Claims

@@ -4,13 +4,13 @@ import re
 from datetime import UTC, datetime, timedelta
 from typing import Annotated, Self
 
-from pydantic import AfterValidator, AwareDatetime, BeforeValidator, ConfigDict, Field, model_validator
+from pydantic import AfterValidator, AwareDatetime, BeforeValidator, Field, model_validator
 
 from parfocal.db.base import now
-from parfocal.db.tables.hospital import ResultStatus
+from parfocal.db.tables import ResultStatus
 from parfocal.metadata.patients import Identity
 from parfocal.text import Identifier, Text
-from parfocal.validation import StrictModel
+from parfocal.validation import StrictModel, with_examples
 
 _HL7_TIME = re.compile(r"(\d{4})(\d\d)(\d\d)(\d\d)(\d\d)(\d\d(?:\.\d+)?)?([+-]\d{4})")
 _ENDS_IN_OFFSET = re.compile(r":\d\d([.,]\d+)?([Zz]|[+-]\d\d(:?\d\d)?)$")
@@ -44,13 +44,9 @@ MessageTime = Annotated[
 class CaseMessage(StrictModel):
     """An order, a result or a correction. Fields left out stay as they are; null or blank clears one."""
 
-    model_config = ConfigDict(
-        json_schema_extra={
-            "examples": [
-                {"updated_at": "2026-03-12T08:30:00+01:00", "patient": "004217", "issuer": "NORTH", "site": "Kidney"},
-                {"updated_at": "2026-03-14T10:15:00+01:00", "diagnosis": "Oncocytoma", "status": "final"},
-            ]
-        }
+    model_config = with_examples(
+        {"updated_at": "2026-03-12T08:30:00+01:00", "patient": "004217", "issuer": "NORTH", "site": "Kidney"},
+        {"updated_at": "2026-03-14T10:15:00+01:00", "diagnosis": "Oncocytoma", "status": "final"},
     )
 
     updated_at: MessageTime
@@ -80,15 +76,11 @@ class Patient(StrictModel):
 
 
 class MergeMessage(StrictModel):
-    model_config = ConfigDict(
-        json_schema_extra={
-            "examples": [
-                {
-                    "updated_at": "2026-03-15T09:00:00+01:00",
-                    "merged": {"patient": "TEMP-88", "issuer": "NORTH"},
-                    "into": {"patient": "004217", "issuer": "NORTH"},
-                }
-            ]
+    model_config = with_examples(
+        {
+            "updated_at": "2026-03-15T09:00:00+01:00",
+            "merged": {"patient": "TEMP-88", "issuer": "NORTH"},
+            "into": {"patient": "004217", "issuer": "NORTH"},
         }
     )
 

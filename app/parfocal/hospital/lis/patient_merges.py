@@ -5,12 +5,12 @@ from sqlalchemy.orm import Session
 
 from parfocal.archive.tombstones import admit
 from parfocal.db.base import now
-from parfocal.db.tables.hospital import Case, PatientMerge
-from parfocal.db.tables.statements import Statement
+from parfocal.db.batches import grouped
+from parfocal.db.tables import Case, PatientMerge, Statement
 from parfocal.errors import Conflict
 from parfocal.hospital.lis.cases import patient_values
 from parfocal.hospital.lis.messages import MergeMessage, Patient
-from parfocal.metadata.claims import grouped, read_claims
+from parfocal.metadata.claims import read_claims
 from parfocal.metadata.merges import merges_from, survivor
 from parfocal.metadata.patients import Identity, issuers_may_match, regroup
 from parfocal.metadata.refreshing import keys_where_in, refresh_metadata

@@ -4,20 +4,19 @@ import re
 from datetime import datetime
 from typing import Annotated, Literal, Self
 
-from pydantic import ConfigDict, Field
+from pydantic import Field
 from sqlalchemy import select, update
 from sqlalchemy.orm import Session
 
 from parfocal.archive.handle import Archive
 from parfocal.db.base import AT_ONCE, now
-from parfocal.db.tables.hospital import Pacs, Polling
-from parfocal.db.tables.jobs import Job
+from parfocal.db.tables import Job, Pacs, Polling
 from parfocal.errors import InvalidInput, NotFound, ParfocalError
 from parfocal.hospital.addresses import Address
 from parfocal.jobs import kinds
 from parfocal.jobs.views import Fault
 from parfocal.text import Identifier
-from parfocal.validation import StrictModel
+from parfocal.validation import StrictModel, with_examples
 
 NAME_PATTERN = r"^[A-Za-z0-9][A-Za-z0-9_-]{0,62}$"
 
@@ -55,15 +54,11 @@ class _Connection(StrictModel):
 
 
 class PacsRequest(_Connection):
-    model_config = ConfigDict(
-        json_schema_extra={
-            "examples": [
-                {
-                    "url": "https://pacs.example.org/dicom-web",
-                    "credentials": {"kind": "basic", "username": "parfocal", "password": "its password"},
-                    "poll": "new",
-                }
-            ]
+    model_config = with_examples(
+        {
+            "url": "https://pacs.example.org/dicom-web",
+            "credentials": {"kind": "basic", "username": "parfocal", "password": "its password"},
+            "poll": "new",
         }
     )
 

@@ -14,7 +14,7 @@ from python_multipart import MultipartParser
 from python_multipart.exceptions import FormParserError
 from python_multipart.multipart import parse_options_header
 
-from parfocal.db.tables.hospital import Pacs
+from parfocal.db.tables import Pacs
 from parfocal.errors import ParfocalError, Unavailable
 from parfocal.hospital.addresses import UID_PATTERN
 from parfocal.text import tidy

@@ -2,13 +2,12 @@
 
 from typing import TYPE_CHECKING, Self
 
-from pydantic import ConfigDict, model_validator
+from pydantic import model_validator
 from sqlalchemy.orm import Session
 
 from parfocal.archive.recipes import refuse_slide_files_if_imported
 from parfocal.archive.tombstones import TombstoneKey, admit, by_accession, by_series
-from parfocal.db.tables.hospital import Pacs
-from parfocal.db.tables.jobs import Job
+from parfocal.db.tables import Job, Pacs
 from parfocal.hospital.addresses import Uid
 from parfocal.hospital.pacs.connections import get_pacs
 from parfocal.jobs import kinds
@@ -16,7 +15,7 @@ from parfocal.jobs.queue import Priority, enqueue
 from parfocal.jobs.views import JobView
 from parfocal.metadata.patients import keys_to_find
 from parfocal.text import Identifier
-from parfocal.validation import StrictModel
+from parfocal.validation import StrictModel, with_examples
 
 if TYPE_CHECKING:
     from parfocal.hospital.pacs.dicomweb import Series
@@ -25,7 +24,7 @@ if TYPE_CHECKING:
 class FetchRequest(StrictModel):
     """An accession, a study or a series. The study may accompany its series."""
 
-    model_config = ConfigDict(json_schema_extra={"examples": [{"accession": "S26-1042"}]})
+    model_config = with_examples({"accession": "S26-1042"})
 
     accession: Identifier | None = None
     study_uid: Uid | None = None

@@ -4,7 +4,6 @@ import logging
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 from datetime import datetime, timedelta
-from typing import TYPE_CHECKING
 
 from sqlalchemy import select, update
 from sqlalchemy.orm import Session
@@ -12,12 +11,10 @@ from sqlalchemy.orm import Session
 from parfocal.archive.handle import Archive
 from parfocal.archive.tombstones import deleted_among
 from parfocal.db.base import now
-from parfocal.db.tables.hospital import Pacs, SeenSeries
+from parfocal.db.tables import Pacs, SeenSeries
 from parfocal.errors import ParfocalError
+from parfocal.hospital.pacs.dicomweb import DicomWeb, Series
 from parfocal.hospital.pacs.fetches import fetch_unasked, tombstone_keys_of
-
-if TYPE_CHECKING:
-    from parfocal.hospital.pacs.dicomweb import DicomWeb, Series
 
 _RECENT = timedelta(days=30)
 _LISTING_SHARE = 0.02
@@ -46,8 +43,6 @@ def poll(archive: Archive) -> None:
 
 def _poll_once(archive: Archive, pacs: Pacs) -> dict[str, object]:
     """Returns the columns to store."""
-    from parfocal.hospital.pacs.dicomweb import DicomWeb
-
     started = now()
     lists_all = pacs.list_all_after is None or pacs.list_all_after <= started
     try:
@@ -63,7 +58,7 @@ def _poll_once(archive: Archive, pacs: Pacs) -> dict[str, object]:
     return outcome
 
 
-def _unsettled(archive: Archive, pacs: Pacs, client: "DicomWeb", page: Sequence["Series"]) -> list["Series"]:
+def _unsettled(archive: Archive, pacs: Pacs, client: DicomWeb, page: Sequence[Series]) -> list[Series]:
     """Those that may need something done. Most polls find none, and so write nothing."""
     with archive.read() as session:
         seen = _seen(session, pacs, page)
@@ -78,7 +73,7 @@ def _unsettled(archive: Archive, pacs: Pacs, client: "DicomWeb", page: Sequence[
     ]
 
 
-def _note(archive: Archive, pacs: Pacs, page: Sequence["Series"], listed_at: datetime) -> None:
+def _note(archive: Archive, pacs: Pacs, page: Sequence[Series], listed_at: datetime) -> None:
     if not page:
         return
     with archive.write() as session:
@@ -103,7 +98,7 @@ def _is_waiting(pacs: Pacs, row: SeenSeries) -> bool:
     return row.state == "settling" or (row.state == "earlier" and pacs.poll == "all")
 
 
-def _seen(session: Session, pacs: Pacs, page: Collection["Series"]) -> dict[str, SeenSeries]:
+def _seen(session: Session, pacs: Pacs, page: Collection[Series]) -> dict[str, SeenSeries]:
     digests = [series.digest for series in page]
     rows = session.scalars(select(SeenSeries).where(SeenSeries.pacs_name == pacs.name, SeenSeries.digest.in_(digests)))
     return {row.digest: row for row in rows}

@@ -8,19 +8,15 @@ from base64 import b64decode, b64encode
 from concurrent.futures import ThreadPoolExecutor
 from datetime import timedelta
 from functools import partial
-from typing import TYPE_CHECKING
 
+import httpx2
 from sqlalchemy import Select, delete, select, update
 
 from parfocal.archive.handle import Archive
 from parfocal.db.base import now
 from parfocal.db.database import BATCH_ROWS
-from parfocal.db.tables.hospital import Delivery, Webhook
-from parfocal.db.tables.state import Event
+from parfocal.db.tables import Delivery, Event, Webhook
 from parfocal.hospital.webhooks.subscriptions import SECRET_PREFIX
-
-if TYPE_CHECKING:
-    import httpx2
 
 KEPT_FOR = timedelta(days=30)
 
@@ -87,8 +83,6 @@ def _take_turn(archive: Archive, webhook_id: str) -> bool:
 
     Returns whether it took a full batch, so that another turn may follow at once.
     """
-    import httpx2
-
     with archive.write() as session:
         if (webhook := session.get(Webhook, webhook_id)) is None or webhook.busy_until > now():
             return False
@@ -112,10 +106,8 @@ def _take_turn(archive: Archive, webhook_id: str) -> bool:
     return goes_on
 
 
-def _attempt(client: "httpx2.Client", webhook: Webhook, delivery: Delivery) -> tuple[str | None, bool]:
+def _attempt(client: httpx2.Client, webhook: Webhook, delivery: Delivery) -> tuple[str | None, bool]:
     """What went wrong, if anything, and whether the receiver is down."""
-    import httpx2
-
     status = None
     try:
         with client.stream("POST", webhook.url, content=delivery.body, headers=_signed(webhook, delivery)) as response:
@@ -130,7 +122,7 @@ def _attempt(client: "httpx2.Client", webhook: Webhook, delivery: Delivery) -> t
     return None if status < 300 else f"The receiver answered {status}.", status in (429, 502, 503, 504)
 
 
-def _read_briefly(response: "httpx2.Response") -> None:
+def _read_briefly(response: httpx2.Response) -> None:
     """The client's timeout is for each packet, so a reply that trickles could outlast the claim."""
     deadline = time.monotonic() + 1
     for _ in response.iter_raw():

@@ -5,25 +5,23 @@ from base64 import b64encode
 from datetime import datetime
 from typing import get_args
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, Field
 from sqlalchemy import func, select, update
 from sqlalchemy.orm import Session
 
 from parfocal.db.base import now
 from parfocal.db.events import EventType
-from parfocal.db.tables.hospital import Delivery, Webhook
+from parfocal.db.tables import Delivery, Webhook
 from parfocal.errors import NotFound
 from parfocal.hospital.addresses import Address
 from parfocal.text import tidy
-from parfocal.validation import StrictModel
+from parfocal.validation import StrictModel, with_examples
 
 SECRET_PREFIX = "whsec_"
 
 
 class WebhookRequest(StrictModel):
-    model_config = ConfigDict(
-        json_schema_extra={"examples": [{"url": "https://lis.example.org/parfocal", "events": ["slide.ready"]}]}
-    )
+    model_config = with_examples({"url": "https://lis.example.org/parfocal", "events": ["slide.ready"]})
 
     url: Address
     events: list[EventType] = Field(default=list(get_args(EventType)), min_length=1)

@@ -14,8 +14,7 @@ from parfocal.archive.handle import Archive
 from parfocal.archive.recipes import adopt_recipe
 from parfocal.archive.status import mark_faulty, mark_ready
 from parfocal.archive.tombstones import by_content, by_name, deleted_among
-from parfocal.db.tables.features import RecipeRow
-from parfocal.db.tables.slides import Slide
+from parfocal.db.tables import RecipeRow, Slide
 from parfocal.errors import InvalidInput, SlideError
 from parfocal.file_names import shown_name
 from parfocal.index.refits import postpone_refit

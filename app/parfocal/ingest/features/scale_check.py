@@ -8,8 +8,7 @@ from sqlalchemy import select
 
 from parfocal.archive.bags import Bag, load_bags
 from parfocal.archive.handle import Archive
-from parfocal.db.tables.features import BagRow, RecipeRow
-from parfocal.db.tables.slides import Slide
+from parfocal.db.tables import BagRow, RecipeRow, Slide
 from parfocal.errors import SlideError
 from parfocal.index.feature_lengths import Lengths, usual_length
 

@@ -12,8 +12,7 @@ from sqlalchemy.orm import Session
 from parfocal.archive.handle import Archive
 from parfocal.archive.roots import is_reachable
 from parfocal.archive.status import FILE_MISSING, ask_for_attention, queue_indexing
-from parfocal.db.tables.slides import Root, Slide
-from parfocal.db.tables.statements import Statement
+from parfocal.db.tables import Root, Slide, Statement
 from parfocal.file_names import on_disk, shown_name, stem_of
 from parfocal.jobs.queue import Priority
 from parfocal.metadata.patients import regroup

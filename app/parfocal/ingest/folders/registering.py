@@ -14,7 +14,7 @@ from parfocal.archive.handle import Archive
 from parfocal.archive.recipes import refuse_slide_files_if_imported
 from parfocal.archive.roots import root_for, root_holding
 from parfocal.archive.status import queue_indexing
-from parfocal.db.tables.slides import Root, Slide
+from parfocal.db.tables import Root, Slide
 from parfocal.file_names import on_disk, shown_name, storable
 from parfocal.ingest.folders.moves import Moves, Recorded, move
 from parfocal.jobs.faults import NOT_THE_SLIDES_FAULT

@@ -7,10 +7,10 @@ from pathlib import Path
 from sqlalchemy import select
 
 from parfocal.archive.handle import Archive
-from parfocal.archive.roots import is_reachable, permitted, resolved, root_holding, set_away
+from parfocal.archive.roots import check_root, permitted, resolved, root_holding
 from parfocal.archive.tombstones import TombstoneKey, by_awaited_name, by_file, by_stamp, deleted_among
 from parfocal.db.batches import batched
-from parfocal.db.tables.slides import Slide
+from parfocal.db.tables import Slide
 from parfocal.errors import Unavailable
 from parfocal.file_names import on_disk, storable
 from parfocal.ingest.folders.moves import is_gone, note_vanished, recorded
@@ -110,13 +110,7 @@ def _tombstone_keys(file: SlideFile) -> list[TombstoneKey]:
 def _check_share(archive: Archive, folder: Path) -> None:
     with archive.read() as session:
         root = root_holding(session, folder)
-    if root is None:
-        return
-    away = not is_reachable(on_disk(root.path))
-    if away != root.away:
-        with archive.write() as session:
-            set_away(session, root.id, away)
-    if away:
+    if root is not None and not check_root(archive.database, root):
         raise ShareAway(on_disk(root.path))
 
 

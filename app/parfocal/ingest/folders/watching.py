@@ -10,7 +10,7 @@ from parfocal.archive.handle import Archive
 from parfocal.archive.status import FILE_MISSING
 from parfocal.errors import ParfocalError
 from parfocal.ingest.folders.scanning import Scan, scan
-from parfocal.metadata.sheets.folders import FOLDER_SHEET, read_sheets
+from parfocal.metadata.sheets.folders import FOLDER_SHEET, Sheets
 from parfocal.settings import EnvironmentSettings, Folders
 from parfocal.slides.discovery import SlideFile
 
@@ -79,7 +79,6 @@ class Watcher:
         """A bad sheet does not stop the slides, which get their rows once it is corrected."""
         self.sheet_fault = None
         try:
-            for sheet in read_sheets(archive.settings, [self.folder]):
-                sheet.load(archive)
+            Sheets(archive, [self.folder]).load()
         except ParfocalError as error:
             self.sheet_fault = error

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from itertools import islice
 from typing import get_args
 
-from parfocal.db.tables.statements import KeyField
+from parfocal.db.tables import KeyField
 from parfocal.errors import InvalidInput
 from parfocal.metadata.fields import KEPT
 from parfocal.metadata.sheets.cells import Grid

@@ -12,12 +12,9 @@ from parfocal.archive import tombstones
 from parfocal.archive.handle import Archive
 from parfocal.archive.tombstones import TombstoneKey
 from parfocal.db.base import Json, new_id, now
-from parfocal.db.batches import batched, update_each
-from parfocal.db.statistics import analysed
-from parfocal.db.tables.audit import Tombstone
-from parfocal.db.tables.slides import Slide
-from parfocal.db.tables.statements import SheetScope, Statement
-from parfocal.metadata.claims import Claim, grouped, issuers_of, read_claims
+from parfocal.db.batches import analysed, batched, grouped, update_each
+from parfocal.db.tables import SheetScope, Slide, Statement, Tombstone
+from parfocal.metadata.claims import Claim, issuers_of, read_claims
 from parfocal.metadata.fields import IDENTIFIERS, KEPT, LABELS, same
 from parfocal.metadata.patients import issuers_may_match, keys_to_find
 from parfocal.metadata.refreshing import Refreshed, refresh_metadata
@@ -184,11 +181,10 @@ class _Loading:
         return was_slide and not (certain or found.ambiguous or any(claim.key == entry.key for claim in said))
 
     def _unbound(self, key_field: str, entries: Sequence[SheetEntry]) -> dict[tuple[str, str], list[Claim]]:
-        claims = defaultdict(list)
-        for claim in read_claims(self.session, Statement.key, {entry.key for entry in entries}):
-            if claim.key_field == key_field and claim.slide_key is None:
-                claims[claim.key, claim.detail].append(claim)
-        return claims
+        claims = read_claims(self.session, Statement.key, {entry.key for entry in entries})
+        return grouped(
+            (each for each in claims if each.key_field == key_field and each.slide_key is None), "key", "detail"
+        )
 
     def _new_values(self, entry: SheetEntry, history: Sequence[Claim], content: str | None) -> Json:
         if self.overwrite:

@@ -1,14 +1,12 @@
 """Pairs stored rows with the slides that arrive after them."""
 
-from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
 
 from sqlalchemy import ColumnElement, delete, select, update
 from sqlalchemy.orm import Session
 
-from parfocal.db.batches import batched, rows_where_in
-from parfocal.db.tables.slides import Root, Slide
-from parfocal.db.tables.statements import SheetScope, Statement
+from parfocal.db.batches import batched, grouped, scalars_where_in
+from parfocal.db.tables import Root, SheetScope, Slide, Statement
 from parfocal.metadata.refreshing import refresh_metadata
 from parfocal.metadata.sheets.names import FolderScope, Match, Place, keys_of, match
 from parfocal.metadata.statements import content_of_file
@@ -78,10 +76,10 @@ def near_miss(session: Session, key: str, scope: FolderScope) -> Place | None:
     return next(filter(scope.holds, places_of(session, Slide.stem.in_(stems) & ~has_row)), None)
 
 
-def described_elsewhere(session: Session, slide_keys: Iterable[int | None], scope_id: int | None) -> set[int]:
+def described_elsewhere(session: Session, slide_keys: Iterable[int | None], scope_id: int | None) -> set[int | None]:
     """Those slides that have a row from a sheet about other folders, and so take none from outside its scope."""
     rows = select(Statement.slide_key).where(Statement.scope_id != scope_id)
-    return {key for (key,) in rows_where_in(session, rows, Statement.slide_key, slide_keys)}
+    return set(scalars_where_in(session, rows, Statement.slide_key, slide_keys))
 
 
 def settle_rows(session: Session, slide_keys: Collection[int]) -> None:
@@ -97,11 +95,10 @@ def _contested(session: Session, slide_keys: Collection[int]) -> ColumnElement[b
 def _bind(session: Session, arrivals: list[Place]) -> set[int]:
     """Returns the keys of the slides that gained or lost a row."""
     keys = {key for place in arrivals for key in keys_of(place.path)}
-    rows: list[Statement] = [row for (row,) in rows_where_in(session, select(Statement), Statement.key, keys)]
-    by_sheet: dict[str | None, list[Statement]] = defaultdict(list)
-    for row in rows:
-        if row.key_field == "slide" and (row.slide_key or not row.content):
-            by_sheet[row.loading].append(row)
+    rows: list[Statement] = scalars_where_in(session, select(Statement), Statement.key, keys)
+    by_sheet = grouped(
+        (row for row in rows if row.key_field == "slide" and (row.slide_key or not row.content)), "loading"
+    )
     holders = {row: row.slide_key for row in rows}
     for sheet in by_sheet.values():
         _bind_sheet(session, sheet, arrivals)

@@ -7,7 +7,8 @@ from itertools import islice
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
-from parfocal.db.tables.statements import KeyField
+from parfocal.db.batches import grouped
+from parfocal.db.tables import KeyField
 from parfocal.errors import InvalidInput, TooLarge
 from parfocal.metadata.fields import KEPT, label_key, same
 from parfocal.metadata.sheets.cells import grids
@@ -161,9 +162,7 @@ def _is_furniture(layout: Layout, cells: list[str]) -> bool:
 
 def _merged(entries: list[SheetEntry], faults: list[RowFault]) -> list[SheetEntry]:
     """Rows about the same thing become one entry if they agree, and a fault if not."""
-    groups: dict[tuple[str, str, str], list[SheetEntry]] = defaultdict(list)
-    for entry in entries:
-        groups[entry.key_field, entry.key, entry.detail].append(entry)
+    groups = grouped(entries, "key_field", "key", "detail")
     for key, bare, full in _with_and_without_extension(groups):
         groups["slide", key, full] += groups.pop(("slide", key, bare))
     merged = []

@@ -13,10 +13,7 @@ from parfocal.archive.bags import Bag
 from parfocal.archive.handle import Archive
 from parfocal.db.changes import changed_since, record_changes
 from parfocal.db.database import BATCH_ROWS, state_of
-from parfocal.db.tables.features import BagRow
-from parfocal.db.tables.jobs import Job
-from parfocal.db.tables.marks import MarkedBag
-from parfocal.db.tables.slides import Slide
+from parfocal.db.tables import BagRow, Job, MarkedBag, Slide
 from parfocal.errors import Conflict, InvalidInput, TooLarge
 from parfocal.index.snapshots import Lineage, View
 from parfocal.jobs import kinds

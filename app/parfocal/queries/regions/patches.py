@@ -10,10 +10,8 @@ from sqlalchemy.orm import Session
 
 from parfocal.archive.bags import FEATURE_BYTES, POSITION_BYTES, Bag, Bags, positions_from
 from parfocal.db.database import state_of
-from parfocal.db.paging import Page, Paging
-from parfocal.db.tables.features import BagRow
-from parfocal.db.tables.marks import MarkedBag
-from parfocal.db.tables.slides import Slide
+from parfocal.db.paging import Page, Paging, page_of
+from parfocal.db.tables import BagRow, MarkedBag, Slide
 from parfocal.queries.regions.marks import is_current
 from parfocal.search.query import PatchHit
 from parfocal.settings import MAX_PAGE
@@ -40,12 +38,8 @@ class Patch(BaseModel):
 
 def list_patches(session: Session, slide: Slide, listing: PatchListing) -> Page[Patch]:
     patches = patch_positions(session, slide, listing.magnification, MarkedBag if listing.marked else BagRow)
-    start = int(listing.cursor or 0)
-    end = start + listing.limit
-    return Page(
-        items=[Patch(x=x, y=y, size=size) for x, y, size in patches[start:end]],
-        next_cursor=str(end) if end < len(patches) else None,
-    )
+    page = page_of(patches, listing)
+    return Page(items=[Patch(x=x, y=y, size=size) for x, y, size in page.items], next_cursor=page.next_cursor)
 
 
 def patch_positions(session: Session, slide: Slide, magnification: int, table: BagTable) -> list[list[int]]:

@@ -10,15 +10,13 @@ from sqlalchemy.orm import Session
 from parfocal.archive.bags import FEATURE_BYTES
 from parfocal.archive.handle import Archive
 from parfocal.archive.slides import get_slide
-from parfocal.db.tables.features import BagRow
-from parfocal.db.tables.marks import MarkedBag
-from parfocal.db.tables.slides import Slide
+from parfocal.db.batches import batched
+from parfocal.db.tables import BagRow, MarkedBag, Slide
 from parfocal.errors import Conflict
 from parfocal.index.live_index import live_index
 from parfocal.index.snapshots import View
 from parfocal.metadata.search_labels import LABEL_COLUMNS, labels_of
-from parfocal.queries.regions.embedding import Embedded, embed_image, embed_region
-from parfocal.queries.regions.examples import with_example_patches
+from parfocal.queries.regions.embedding import Embedded, embed_image, embed_region, with_example_patches
 from parfocal.queries.regions.marks import marked_index
 from parfocal.queries.regions.patch_distances import Likeness, Vectors, overall, region_of, usual_distances
 from parfocal.queries.regions.patches import BagTable, all_patches, some_patches
@@ -110,8 +108,8 @@ def _ranked(
             for key in leaders
         ]
         del leaders[1 + np.searchsorted(np.cumsum(sizes), _LEADER_BYTES) :]
-    for start in range(0, len(leaders), _BAGS_AT_ONCE):
-        whole = all_patches(session, recipe_key, leaders[start : start + _BAGS_AT_ONCE], dimensions)
+    for keys in batched(leaders, _BAGS_AT_ONCE):
+        whole = all_patches(session, recipe_key, keys, dimensions)
         likenesses |= {key: Likeness.of(query, bags) for key, bags in whole.items()}
 
     shown: dict[str | int, int] = {}

@@ -6,8 +6,6 @@ from parfocal.search.choices import Method
 from parfocal.search.evaluation.scores import Interval
 
 AGREEMENT_DEPTHS = (*range(1, 11), 15, 20)
-FEWEST_SEARCHES = 20
-"""With a level of agreement, before anything is said about it."""
 
 
 def tenths(count: int, voters: int) -> int:

@@ -5,12 +5,10 @@ from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from numpy.typing import NDArray
 
 from parfocal.search.evaluation.scores import numbered
+from parfocal.search.segment import Mask
 from parfocal_models.metric.discriminants import Codes, TrainingLabels
-
-Mask = NDArray[np.bool_]
 
 FOLDS = 5
 _FEWEST_PATIENTS = 10

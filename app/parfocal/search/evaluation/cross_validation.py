@@ -1,6 +1,6 @@
 """Drawing advice from cross-validation: the default method, each site's magnifications, and how far to trust votes."""
 
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Mapping
 from itertools import product
 
@@ -8,26 +8,20 @@ import numpy as np
 
 from parfocal.search.choices import Method
 from parfocal.search.columns import Rows
-from parfocal.search.evaluation.advice import (
-    AGREEMENT_DEPTHS,
-    FEWEST_SEARCHES,
-    Advice,
-    MethodAdvice,
-    Record,
-    SiteAdvice,
-    tenths,
-)
-from parfocal.search.evaluation.cohort import Mask
+from parfocal.search.evaluation.advice import AGREEMENT_DEPTHS, Advice, MethodAdvice, Record, SiteAdvice, tenths
 from parfocal.search.evaluation.progress import Report, between, unreported
 from parfocal.search.evaluation.results import VOTERS, set_name
 from parfocal.search.evaluation.scores import mean_interval, score
 from parfocal.search.evaluation.trials import Findings, Study, Trial
 from parfocal.search.query import Vote
+from parfocal.search.segment import Mask
 
 Weights = Mapping[int, float]
 
 _MOST_QUERIES = 3000
 _DISTANCE_QUERIES = 500
+_FEWEST_SEARCHES = 20
+"""With a level of agreement, before anything is said about it."""
 _FEWEST_PATIENTS = 30
 """In the archive or at a site, before anything is concluded about it."""
 _SITE_MARGIN = 1.5
@@ -95,16 +89,13 @@ class _Judge:
             records[depth] = {
                 level: Record(right=right[level], searches=count)
                 for level, count in sorted(searches.items())
-                if count >= FEWEST_SEARCHES
+                if count >= _FEWEST_SEARCHES
             }
         return records
 
     def sites(self, queries: Rows) -> tuple[dict[str, SiteAdvice], dict[int, Weights]]:
         """The advice and, for each query at an advised site, what the other folds would have advised."""
-        at_site: defaultdict[str, list[int]] = defaultdict(list)
-        for row in queries.tolist():
-            if site := self._trial.members[row].site:
-                at_site[site].append(row)
+        at_site = self._trial.by_site(queries)
         advised = {site: found for site, rows in sorted(at_site.items()) if (found := self._site(rows))}
         by_row = {row: each for _, weights in advised.values() for row, each in weights.items()}
         return {site: advice for site, (advice, _) in advised.items()}, by_row

@@ -1,6 +1,6 @@
 """The paper's evaluation: every slide is a query, and the nearest three patients vote on its site or diagnosis."""
 
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime
 from typing import get_args
@@ -71,10 +71,7 @@ def evaluate(
 
 def _runs(trial: Trial, method: Method, report: Report) -> Iterator[Run]:
     queries, depth = np.flatnonzero(trial.usable), max(HIT_DEPTHS)
-    at_site: defaultdict[str, list[int]] = defaultdict(list)
-    for row in queries.tolist():
-        if site := trial.members[row].site:
-            at_site[site].append(row)
+    at_site = trial.by_site(queries)
     subtyped = {
         site: rows for site, rows in sorted(at_site.items()) if len({trial.members[row].diagnosis for row in rows}) > 1
     }

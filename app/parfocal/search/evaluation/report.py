@@ -3,18 +3,8 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 
-from parfocal.search.evaluation.page import (
-    Cell,
-    Scatter,
-    Section,
-    Table,
-    classes_table,
-    compared,
-    confusion_table,
-    figure,
-    render,
-    scores_table,
-)
+from parfocal.search.evaluation import page
+from parfocal.search.evaluation.page import Cell, Scatter, Section, Table
 from parfocal.search.evaluation.results import HIT_DEPTHS, Evaluation, Point, Run
 
 _MOST_COLOURS = 30
@@ -29,7 +19,9 @@ def report_of(evaluation: Evaluation) -> str:
     )
     intervals = "Intervals hold the middle 95 % of 1,000 resamples of the patients."
     notes = [note.replace("`", "") for note in evaluation.notes]
-    return render("How well search works on this archive", [summary, intervals, *notes], list(_sections(evaluation)))
+    return page.render(
+        "How well search works on this archive", [summary, intervals, *notes], list(_sections(evaluation))
+    )
 
 
 def _sections(evaluation: Evaluation) -> Iterator[Section]:
@@ -38,19 +30,19 @@ def _sections(evaluation: Evaluation) -> Iterator[Section]:
     yield Section(
         "The diagnosis, searching the whole archive",
         "By plurality: the commonest diagnosis wins, and the nearest hit breaks a tie.",
-        [scores_table(plurality, "Method")],
+        [page.scores_table(plurality, "Method")],
     )
     yield Section(
         "The same by the strict rule",
         _STRICT,
-        [scores_table({run.name: run.diagnosis.strict for run in runs}, "Method")],
+        [page.scores_table({run.name: run.diagnosis.strict for run in runs}, "Method")],
     )
     yield Section("Hit rate", "How often the true diagnosis is among the first patients.", [_hit_rates(runs)])
     if horizontal := {run.name: run.horizontal.strict for run in runs if run.horizontal}:
         yield Section(
             "Table I. Horizontal search: accuracy of the site, in per cent",
             f"The whole archive is searched. {_STRICT}",
-            [classes_table(horizontal, "Site", "recall"), scores_table(horizontal, "All sites")],
+            [page.classes_table(horizontal, "Site", "recall"), page.scores_table(horizontal, "All sites")],
         )
     if sites := sorted({site for run in runs for site in run.vertical}):
         yield Section(
@@ -63,11 +55,13 @@ def _sections(evaluation: Evaluation) -> Iterator[Section]:
             "Vertical search, by plurality. The best of many columns flatters itself, most of all at a small site.",
             [_by_site(runs, sites)],
         )
-    yield Section("F1 of each diagnosis, in per cent", "The whole archive, by plurality.", [classes_table(plurality)])
+    yield Section(
+        "F1 of each diagnosis, in per cent", "The whole archive, by plurality.", [page.classes_table(plurality)]
+    )
     yield Section(
         "Confusion matrix",
         f"Slides by true and by voted diagnosis: the {evaluation.method} method at all magnifications, by plurality.",
-        [confusion_table(evaluation.headline)],
+        [page.confusion_table(evaluation.headline)],
     )
     if evaluation.map:
         yield Section(
@@ -80,7 +74,8 @@ def _sections(evaluation: Evaluation) -> Iterator[Section]:
 
 def _hit_rates(runs: Sequence[Run]) -> Table:
     rows: list[list[Cell | str]] = [
-        [run.name, *(figure(each.rate, each.interval) for each in run.diagnosis.hit_rates.values())] for run in runs
+        [run.name, *(page.figure(each.rate, each.interval) for each in run.diagnosis.hit_rates.values())]
+        for run in runs
     ]
     return Table(["Method", *(f"Top {depth}" for depth in HIT_DEPTHS)], rows)
 
@@ -92,7 +87,7 @@ def _subtypes(runs: Sequence[Run], sites: list[str]) -> Table:
         for name in sorted({name for each in classes for name in each}):
             slides = max(each[name].slides for each in classes if name in each)
             f1 = [each[name].f1 if name in each else None for each in classes]
-            rows.append([site, name, Cell(f"{slides:,}"), *compared(f1)])
+            rows.append([site, name, Cell(f"{slides:,}"), *page.compared(f1)])
     return Table(["Site", "Diagnosis", "Slides", *(run.name for run in runs)], rows)
 
 
@@ -101,7 +96,7 @@ def _by_site(runs: Sequence[Run], sites: list[str]) -> Table:
     for site in sites:
         scores = [run.vertical[site].plurality if site in run.vertical else None for run in runs]
         slides = max(each.slides for each in scores if each)
-        rows.append([site, Cell(f"{slides:,}"), *compared([each.accuracy if each else None for each in scores])])
+        rows.append([site, Cell(f"{slides:,}"), *page.compared([each.accuracy if each else None for each in scores])])
     return Table(["Site", "Slides", *(run.name for run in runs)], rows)
 
 

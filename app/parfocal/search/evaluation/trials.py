@@ -1,5 +1,6 @@
 """Searching a sample of the archive with its own slides, through the index that serves every search."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -10,11 +11,12 @@ import numpy as np
 from parfocal.errors import InvalidInput
 from parfocal.search.choices import Exclusion, Method
 from parfocal.search.columns import Rows
-from parfocal.search.entries import GROUP, VOTE, Descriptor, Entry, Labels
-from parfocal.search.evaluation.cohort import Mask, Member, dealt, training_labels_of
+from parfocal.search.entries import EXCLUDED_LABELS, GROUP, VOTE, Descriptor, Entry, Labels
+from parfocal.search.evaluation.cohort import Member, dealt, training_labels_of
 from parfocal.search.evaluation.progress import Report, unreported
 from parfocal.search.index import SHORTLIST_FROM, Index
 from parfocal.search.query import Scope, Vote
+from parfocal.search.segment import Mask
 from parfocal.search.votes import tally
 from parfocal_models.metric.discriminants import Codes
 from parfocal_models.metric.fitting import Fit, Learner, Summaries
@@ -75,7 +77,7 @@ class Trial:
 
     def __init__(self, study: Study, exclude: Exclusion, unseen_diagnoses: bool = False) -> None:
         self.study, self.members = study, study.members
-        self._excluded = {"slide": (), "patient": (GROUP,), "institution": (GROUP, "institution")}[exclude]
+        self._excluded = EXCLUDED_LABELS[exclude]
         self._labels = [_labels(member) for member in self.members]
         self._unseen_diagnoses = unseen_diagnoses
         self.usable: Mask = np.array([_usable(member, exclude) for member in self.members], bool)
@@ -102,13 +104,7 @@ class Trial:
         return np.logical_and(self.usable, [member.group not in held_out for member in self.members])
 
     def search(
-        self,
-        method: Method,
-        queries: Rows,
-        among: Mask,
-        k: int,
-        within_site: bool = False,
-        report: Report = unreported,
+        self, method: Method, queries: Rows, among: Mask, k: int, within_site: bool = False, report: Report = unreported
     ) -> Findings:
         findings: Findings = {each: {} for each in magnification_sets(self.study.magnifications)}
         for done, (row, index, descriptors) in enumerate(self._queries(method, queries, among)):
@@ -124,6 +120,13 @@ class Trial:
                 hits = index.search(query, method, magnifications, k, scope).hits
                 findings[magnifications][row] = Found([hit.key for hit in hits], hits[0].distance if hits else np.inf)
         return findings
+
+    def by_site(self, queries: Rows) -> dict[str, list[int]]:
+        at_site = defaultdict(list)
+        for row in queries.tolist():
+            if site := self.members[row].site:
+                at_site[site].append(row)
+        return at_site
 
     def ballots(
         self, findings: Findings, method: Method, row: int, weights: Mapping[int, float], k: int

@@ -7,7 +7,7 @@ from pydantic import TypeAdapter
 from sqlalchemy import select
 
 from parfocal.archive.handle import Archive
-from parfocal.db.tables.jobs import Job
+from parfocal.db.tables import Job
 from parfocal.errors import ParfocalError
 from parfocal.jobs import kinds
 from parfocal.jobs.leases import Lease

@@ -6,7 +6,7 @@ import numpy as np
 
 from parfocal.archive.bags import stream_bags
 from parfocal.archive.handle import Archive
-from parfocal.db.tables.training import ClassifierRow
+from parfocal.db.tables import ClassifierRow
 from parfocal.jobs.leases import Lease
 from parfocal.search.evaluation.results import set_name
 from parfocal.search.evaluation.scores import Scores
@@ -18,8 +18,7 @@ from parfocal_models.classifiers.cross_validation import CrossValidation, SplitR
 from parfocal_models.training.runs import TrainingRun
 from parfocal_models.training.settings import ClassifierSettings
 from parfocal_models.training.splits import ClassLabels
-from parfocal_workers.jobs.training.cohorts import SLIDE_GONE, settled_cohort
-from parfocal_workers.jobs.training.scoring import scores_of
+from parfocal_workers.jobs.training.cohorts import SLIDE_GONE, scores_of, settled_cohort
 
 
 def train_classifier(archive: Archive, lease: Lease, settings: ClassifierSettings, run: TrainingRun) -> None:

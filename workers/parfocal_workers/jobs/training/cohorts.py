@@ -1,4 +1,4 @@
-"""The slides of a training job, which stay the same from one attempt to the next."""
+"""The slides of a training job, which stay the same from one attempt to the next, and the scores on them."""
 
 import shutil
 
@@ -6,13 +6,14 @@ from sqlalchemy import select
 
 from parfocal.archive.handle import Archive
 from parfocal.db.database import state_of
-from parfocal.db.tables.slides import Slide
+from parfocal.db.tables import Slide
 from parfocal.errors import Unavailable
 from parfocal.index.feature_lengths import misscaled_slides
+from parfocal.search.evaluation.scores import Scores, score
 from parfocal.training.cohorts import TRAINABLE, Cohort, select_cohort
 from parfocal_models.training.runs import TrainingRun, replace_file
 from parfocal_models.training.settings import ArchiveSettings
-from parfocal_models.training.splits import ClassLabels
+from parfocal_models.training.splits import ClassLabels, Indices
 
 SLIDE_GONE = Unavailable("slide_deleted", "A slide was deleted during training. Retry the job to train without it.")
 
@@ -41,3 +42,8 @@ def _without_misscaled(archive: Archive, cohort: Cohort) -> Cohort:
         cohort.members = [member for member in cohort.members if member.slide_key not in misscaled]
         cohort.notes.append(f"Slides left out because their features are on another scale: {len(misscaled)}.")
     return cohort
+
+
+def scores_of(labels: ClassLabels, slides: Indices, predicted: Indices) -> Scores:
+    truth, said = ([labels.classes[target] for target in targets] for targets in (labels.targets[slides], predicted))
+    return score(truth, said, [labels.patients[slide] for slide in slides])

@@ -20,9 +20,8 @@ from parfocal_models.training.splits import ClassLabels
 from parfocal_models.training.supervised import train_encoder
 from parfocal_models.training.tiles import TileSource
 from parfocal_models.training.tissue import read_examples, train_tissue
-from parfocal_workers.jobs.training.cohorts import settled_cohort
+from parfocal_workers.jobs.training.cohorts import scores_of, settled_cohort
 from parfocal_workers.jobs.training.reading import tile_sources
-from parfocal_workers.jobs.training.scoring import scores_of
 
 
 def train_encoders(archive: Archive, lease: Lease, settings: EncoderSettings | ByolSettings, run: TrainingRun) -> None:
@@ -48,8 +47,7 @@ def train_encoders(archive: Archive, lease: Lease, settings: EncoderSettings | B
         report = folder / "report.html"
         report.write_text(encoder_report(settings.label, scores, cohort.notes), encoding="utf-8")
         result["report"] = str(report)
-    with lease.write() as session:
-        lease.succeed(session, result | {"held_out": measures})
+    lease.finish(result | {"held_out": measures})
 
 
 def train_tissue_model(archive: Archive, lease: Lease, settings: TissueSettings, run: TrainingRun) -> None:
@@ -64,8 +62,7 @@ def train_tissue_model(archive: Archive, lease: Lease, settings: TissueSettings,
     network.save(folder / "tissue")
     save_settings(folder / "tissue", training=settings.model_dump(mode="json"), held_out=measures)
     recipe_file = save_recipe(recipe, folder, settings.kind, tissue_model="tissue")
-    with lease.write() as session:
-        lease.succeed(session, {"recipe": str(recipe_file), "notes": [], "held_out": {"tissue": measures}})
+    lease.finish({"recipe": str(recipe_file), "notes": [], "held_out": {"tissue": measures}})
 
 
 def _bases(settings: EncoderSettings | ByolSettings, recipe: Recipe, models: Path) -> dict[int, EncoderSpec]:

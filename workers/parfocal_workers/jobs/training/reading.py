@@ -7,7 +7,7 @@ from functools import partial
 import numpy as np
 
 from parfocal.archive.handle import Archive
-from parfocal.db.tables.slides import Slide
+from parfocal.db.tables import Slide
 from parfocal.errors import Conflict, SlideError
 from parfocal.slides.patches import read_patch
 from parfocal.slides.plan import plan_patches
