@@ -6,8 +6,8 @@ from pathlib import Path
 from parfocal.ingest.folders.scanning import scan
 from parfocal.metadata.sheets.folders import Sheets
 from parfocal_workers.jobs import indexing
-from tests.bulk.shares import put, slide_bytes
 from tests.support.archives import client_for, run_jobs
+from tests.support.shares import put, slide_bytes
 
 _processed = {}
 

@@ -18,8 +18,8 @@ from parfocal.ingest.folders.scanning import ShareAway
 from parfocal.metadata.patients import regroup
 from parfocal.metadata.refreshing import refresh_metadata
 from parfocal.metadata.search_labels import labels_of
-from tests.bulk.shares import slide_bytes
 from tests.patients.laboratory import Laboratory, embed_each_content_once
+from tests.support.shares import slide_bytes
 
 PATHS = st.sampled_from(["A.svs", "B.svs", "C.svs", "sub/A.svs"])
 TISSUES = st.sampled_from([1, 2, 3, 4, 5, 0])

@@ -6,9 +6,9 @@ import pytest
 
 from parfocal.ingest.features.importing import find_feature_files, import_features
 from parfocal.ingest.folders.scanning import ShareAway
-from tests.bulk.shares import slide_bytes
 from tests.patients.laboratory import Laboratory
 from tests.support.archives import features_near
+from tests.support.shares import slide_bytes
 
 WHOSE = "patient", "diagnosis", "error"
 

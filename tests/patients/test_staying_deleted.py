@@ -11,10 +11,10 @@ from parfocal.db.tables import Slide
 from parfocal.deletion.leftovers import retry_emptying_write_ahead_log
 from parfocal.ingest.features.importing import find_feature_files, import_features
 from parfocal.ingest.intake import upload_folder
-from tests.bulk.shares import slide_bytes
 from tests.patients.laboratory import Laboratory
 from tests.support.archives import features_near
 from tests.support.operations import all_rows
+from tests.support.shares import slide_bytes
 
 TISSUE = slide_bytes(1)[2000:2200]
 

@@ -2,9 +2,9 @@ import pytest
 
 from parfocal.ingest.folders.scanning import scan
 from parfocal_workers.runtime.runner import run_next
-from tests.bulk.shares import column, errors, put, slide_bytes
 from tests.support.archives import client_for, run_jobs
 from tests.support.deployment import Deployment
+from tests.support.shares import column, errors, put, slide_bytes
 
 
 @pytest.fixture

@@ -13,8 +13,8 @@ from parfocal.metadata.sheets import loading
 from parfocal.metadata.sheets.folders import Sheets
 from parfocal.metadata.sheets.matching import places_of
 from parfocal.metadata.sheets.reading import Options
-from tests.bulk.shares import column, load, put, put_stubs, slides
 from tests.support.archives import add_bags, client_for, features_near
+from tests.support.shares import column, load, put, put_stubs, slides
 
 
 @pytest.fixture

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from parfocal.errors import ParfocalError
 from parfocal.metadata.sheets.reading import Options, read_sheet
 from parfocal.settings import Settings
-from tests.bulk.shares import TWO_TABLES, put, workbook
+from tests.support.shares import TWO_TABLES, put, workbook
 
 LIMITS = Settings(max_sheet_rows=1000, max_sheet_bytes=50_000)
 HEADINGS = ["slide", "patient", "site", "diagnosis", "mpp"]

@@ -5,9 +5,9 @@ from parfocal.db.tables import BagRow, Slide
 from parfocal.ingest.folders.scanning import scan
 from parfocal_workers.jobs import indexing
 from parfocal_workers.runtime.runner import run_next
-from tests.bulk.shares import column, errors, put, slide_bytes, slides
 from tests.support.archives import client_for, run_jobs
 from tests.support.encoders import tiny_recipe
+from tests.support.shares import column, errors, put, slide_bytes, slides
 
 
 @pytest.fixture

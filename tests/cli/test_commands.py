@@ -9,10 +9,10 @@ from parfocal.cli.batch_report import skipped_lines
 from parfocal.ingest.folders.scanning import scan
 from parfocal.metadata.sheets.folders import Sheets
 from parfocal.slides.discovery import discover
-from tests.bulk.shares import TWO_TABLES, put, put_stubs, slide_bytes, slides
 from tests.support.archives import client_for, run_jobs
 from tests.support.encoders import tiny_recipe
 from tests.support.operations import command
+from tests.support.shares import TWO_TABLES, put, put_stubs, slide_bytes, slides
 
 
 @pytest.fixture

@@ -10,7 +10,7 @@ import pytest
 from parfocal.errors import TooLarge
 from parfocal.metadata.sheets.reading import Options, read_sheet
 from parfocal.settings import Settings
-from tests.bulk.shares import put, workbook
+from tests.support.shares import put, workbook
 
 TABLE = [["slide", "patient"], ["A1", 7]]
 

@@ -18,8 +18,8 @@ from parfocal_workers.duties import shares as background
 from parfocal_workers.duties.shares import tend_shares
 from parfocal_workers.jobs import indexing, slide_files
 from parfocal_workers.runtime.runner import run_next
-from tests.bulk.shares import column, errors, load, put, put_stubs, slide_bytes, slides
 from tests.support.archives import client_for, run_jobs
+from tests.support.shares import column, errors, load, put, put_stubs, slide_bytes, slides
 
 
 @pytest.fixture
