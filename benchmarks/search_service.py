@@ -89,7 +89,7 @@ def region_searches(service: Service) -> Row:
     """All that follows the encoder pass: the binary scan, reading features, re-ranking and the reply."""
     with service.archive.read() as session:
         recipe_key = str(state_of(session).recipe_key)
-        bags = load_bags(session, recipe_key, service.queries.keys(), 20)
+        bags = load_bags(session, recipe_key, service.queries.keys())
     times_s = []
     for key, slide_id in service.queries.items():
         embedded = Embedded(recipe_key, {20: placed(bags[key][20].features[:REGION_PATCHES])})

@@ -36,9 +36,10 @@ KINDS = ["small-cell nests", "large-cell nests", "spindle-cell nests"]
 BRIEFLY = {"tiles_per_slide": 64, "batch_size": 32, "learning_rate": 0.01}
 EAGER_WORKER = """
 import functools, torch
-from parfocal_workers import runner, training
+from parfocal_workers.jobs import training
+from parfocal_workers.runtime import runner
 torch.set_num_threads(1)
-training.Run = functools.partial(training.Run, checkpoint_every_s=0)
+training.TrainingRun = functools.partial(training.TrainingRun, checkpoint_every_s=0)
 runner.run_next(training.Archive(), "bulk")
 """
 

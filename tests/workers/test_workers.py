@@ -56,7 +56,7 @@ def faults(archive):
 
 
 def restart(archive):
-    del health._healths[archive]
+    del archive.cache[health.Health, "bulk"]
 
 
 def test_without_weights_no_job_fails_and_all_go_on_when_they_are_back(lab, tmp_path):
