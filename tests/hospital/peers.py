@@ -76,7 +76,8 @@ class Orthanc(_Process):
         from dicomweb_client import DICOMwebClient
         from dicomweb_client.session_utils import create_session_from_user_pass
 
-        DICOMwebClient(self.url, create_session_from_user_pass(*self.AUTH)).store_instances(datasets)
+        with create_session_from_user_pass(*self.AUTH) as session:
+            DICOMwebClient(self.url, session).store_instances(datasets)
 
     def rest(self):
         return httpx.Client(base_url=f"http://127.0.0.1:{self.port}", auth=self.AUTH, timeout=600)

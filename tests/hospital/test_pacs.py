@@ -91,12 +91,12 @@ def through(orthanc, change):
         if own := change(request, query):
             return own
         url = f"/dicom-web{address.path}?{urlencode(query, safe=',')}"
-        reply = client.get(url, headers={"Accept": request.headers["Accept"]})
+        with orthanc.rest() as client:
+            reply = client.get(url, headers={"Accept": request.headers["Accept"]})
         if reply.text.strip() == "[]":
             return 204, {}, b""
         return reply.status_code, {"Content-Type": reply.headers["Content-Type"]}, reply.content
 
-    client = orthanc.rest()
     return http_server(answer)
 
 

@@ -28,7 +28,9 @@ def test_verify_names_each_kind_of_damage_and_repairs_what_it_can(open_archive, 
     client, ids = client_for(archive), {}
     for seed, name in enumerate(("gone", "grown", "altered", "cut", "undescribed", "forgotten", "sound")):
         ids[name] = client.post("/slides", json={"path": str(small_slide(share / f"{name}.svs", seed))}).json()
-    ids["upload"] = client.post("/slides", files={"file": small_slide(tmp_path / "up.svs", 9).open("rb")}).json()
+    ids["upload"] = client.post(
+        "/slides", files={"file": ("up.svs", small_slide(tmp_path / "up.svs", 9).read_bytes())}
+    ).json()
     ids = {name: accepted["slide"]["id"] for name, accepted in ids.items()}
     run_jobs(archive)
     assert found(command(archive, "verify", "--deep", "--json")) == {}
