@@ -1,4 +1,4 @@
-"""Runs every benchmark in turn and prints the tables of docs/performance.md. Options go to each of them."""
+"""Runs every benchmark in turn. Each prints its figures beside their targets. Options go to each of them."""
 
 import subprocess
 import sys

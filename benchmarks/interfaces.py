@@ -1,4 +1,4 @@
-"""Every feature through every door, on SQLite and Postgres, at one size and at ten times that size.
+"""Every feature through every interface, on SQLite and Postgres, at one size and at ten times that size.
 
 The inputs are unlike those that the other benchmarks use: 1,536 dimensions, bags of 1 to 5,000 patches, up to 500
 diagnoses, large tiles, JPEG 2000 and DICOM.
@@ -182,14 +182,14 @@ def main() -> None:
             for folder in features:
                 with deployed(database) as deployment:
                     time_features(timed, deployment, folder)
-        report("Features of 1,536 dimensions through each door", [f"{n:,} slides" for n in counts], seconds)
+        report("Features of 1,536 dimensions through each interface", [f"{n:,} slides" for n in counts], seconds)
         seconds.clear()
     if options.part != "features":
         for database in DATABASES:
             for folder in slides:
                 with deployed(database, recipe="dinov2-small", archive_roots=folder) as deployment:
                     time_slides(timed, deployment, folder)
-        report("Slides in other formats through each door", [f"{px:,} px" for px in sides], seconds)
+        report("Slides in other formats through each interface", [f"{px:,} px" for px in sides], seconds)
 
 
 if __name__ == "__main__":

@@ -100,3 +100,20 @@ def test_json_requests_have_examples_that_fit_their_schemas(client):
             assert given, f"{name} needs an example"
             for example in given:
                 jsonschema.validate(example, {**body["schema"], "components": schema["components"]})
+
+
+def test_the_architecture_page_names_files_that_exist():
+    named = set(re.findall(r"`([\w/]+(?:\.py|\.js|/\w+/))`", (DOCS / "architecture.md").read_text()))
+    tops = [DOCS.parent / top for top in ("app/parfocal", "workers", "models", "migrations", ".")]
+    assert len(named) > 60
+    assert [path for path in named if not any((top / path).exists() for top in tops)] == []
+
+
+def test_links_between_pages_lead_to_headings():
+    def anchors(page):
+        headings = re.findall(r"^#+ (.*)", page.read_text(), re.MULTILINE)
+        return {"", *(re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings)}
+
+    for page in [DOCS.parent / "README.md", *DOCS.glob("*.md")]:
+        for target, anchor in re.findall(r"\]\(([\w/-]+\.md)?#?([\w-]*)\)", page.read_text()):
+            assert anchor in anchors(page.parent / target if target else page), (page.name, target, anchor)
