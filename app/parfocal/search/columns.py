@@ -20,7 +20,7 @@ Rows = NDArray[np.int64]
 Span = tuple[str, slice]
 """Some rows of the named column."""
 
-KEYS, FINGERPRINTS, LABELS, LEARNED = "keys", "fingerprints", "labels", "learned"
+KEYS, FINGERPRINTS, LABELS, LEARNED, WINDOWS = "keys", "fingerprints", "labels", "learned", "windows"
 CHUNK_SLIDES = 1024
 MEDIANS, CODES = "medians.", "codes."
 LABEL_IDS, _COUNT = "label.", "count."
@@ -56,6 +56,8 @@ def descriptor_columns(descriptor: Descriptor) -> Columns:
     for magnification, codes in descriptor.codes.items():
         if len(codes):
             columns[codes_column(magnification)] = np.ascontiguousarray(codes, np.uint8)
+    if descriptor.windows is not None:
+        columns[WINDOWS] = np.ascontiguousarray(descriptor.windows, np.uint8)
     return columns
 
 

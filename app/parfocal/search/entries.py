@@ -24,6 +24,8 @@ class Descriptor:
     medians: dict[int, NDArray[np.float32]]
     codes: dict[int, NDArray[np.uint8]]
     learned: NDArray[np.float32] | None = None
+    windows: NDArray[np.uint8] | None = None
+    """The codes of the survey's most varied windows."""
 
 
 @dataclass(frozen=True)
